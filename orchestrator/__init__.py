@@ -1,0 +1,1 @@
+"""Turn ONNX models into proven TensorRT engines."""

@@ -1,0 +1,1 @@
+"""Metrics, the gate, diagnosis and the precision search."""

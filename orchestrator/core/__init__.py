@@ -1,0 +1,1 @@
+"""Errors, findings and the records that the layers exchange."""

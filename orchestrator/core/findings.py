@@ -1,0 +1,26 @@
+"""Things worth telling the user, beside the verdict."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from orchestrator.core.record import Record
+
+Severity = Literal["info", "warning", "error"]
+
+
+class Finding(Record):
+    code: str
+    message: str
+    severity: Severity = "warning"
+    nodes: list[str] = []
+    fix: str | None = None
+    tensor: str | None = None
+    value: float | None = None
+    limit: float | None = None
+    sample: str | None = None
+
+
+def listing(names: Sequence[str], most: int = 4) -> str:
+    """Name a few of many things in a sentence."""
+    shown = ", ".join(names[:most])
+    return shown if len(names) <= most else f"{shown} and {len(names) - most} more"

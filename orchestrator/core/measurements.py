@@ -1,0 +1,95 @@
+"""What is measured of a candidate: its error, its speed and the types of its kernels."""
+
+from typing import Literal
+
+from orchestrator.core.record import Record
+from orchestrator.core.tensors import Precision
+
+
+class Histogram(Record):
+    """Absolute errors over all samples. `counts[i]` lie between `edges[i]` and `edges[i + 1]`."""
+
+    edges: list[float]
+    counts: list[int]
+    zeros: int = 0
+
+
+class Pictures(Record):
+    """The worst sample of an image-like output, as base64 PNG files."""
+
+    sample: str
+    reference: str
+    candidate: str
+    difference: str
+    difference_max: float | None = None
+
+
+class OutputError(Record):
+    """One output against the reference. Each metric is its worst sample's; None where that is not finite."""
+
+    metrics: dict[str, float | None]
+    worst_samples: dict[str, str] = {}
+    """The label of the sample that decided each metric."""
+    fault: str | None = None
+    """A sentence, where NaN, infinity or a wrong shape fails this output whatever its thresholds."""
+    reference_max_abs: float | None = None
+    reference_mean_abs: float | None = None
+    histogram: Histogram | None = None
+    pictures: Pictures | None = None
+
+
+class Comparison(Record):
+    outputs: dict[str, OutputError]
+    samples: int
+
+
+class Check(Record):
+    name: str
+    limit: float | None
+    value: float | None
+    status: Literal["met", "missed", "not-measured"]
+    bound: Literal["max", "min"] = "max"
+    sample: str | None = None
+
+
+class Latency(Record):
+    """GPU compute time of one inference, in milliseconds. Copies are not part of it."""
+
+    median: float | None = None
+    p95: float | None = None
+    p99: float | None = None
+    throughput_per_s: float | None = None
+    copy_in: float | None = None
+    copy_out: float | None = None
+    iterations: int = 0
+    method: str | None = None
+    shapes: dict[str, list[int]] = {}
+
+
+class LayerTime(Record):
+    name: str
+    ms: float
+    nodes: list[str] = []
+
+
+class NodeAudit(Record):
+    node: str
+    wanted: Precision
+    status: Literal["honoured", "violated", "not-observable"]
+    seen: list[str] = []
+    kernels: list[str] = []
+
+
+class OverrideAudit(Record):
+    """Violated if any of the rule's nodes is; else not observable if any is."""
+
+    rule: str
+    status: Literal["honoured", "violated", "not-observable"]
+    nodes: list[NodeAudit]
+
+
+class Audit(Record):
+    overrides: list[OverrideAudit] = []
+    kernels: int = 0
+    kernel_share: dict[str, float] = {}
+    """The share of kernels in each type, by the narrowest floating-point or quantised type at their boundary."""

@@ -1,0 +1,142 @@
+"""The result of one recipe on one target: `report.json`."""
+
+from typing import Literal
+
+from orchestrator.core.findings import Finding
+from orchestrator.core.measurements import Audit, Check, Latency, LayerTime, OutputError
+from orchestrator.core.record import Record
+from orchestrator.core.tensors import Interface, Precision, Profile
+
+Verdict = Literal["pass", "fail", "unverified", "error"]
+Evidence = Literal["engine", "imported", "emulation", "none"]
+REPORT_VERSION = 1
+
+
+class StageRecord(Record):
+    name: str
+    status: Literal["ran", "cached", "skipped", "failed"]
+    seconds: float = 0.0
+
+
+class Artifacts(Record):
+    folder: str | None = None
+    onnx: str | None = None
+    engine: str | None = None
+    """Set only for an accepted engine."""
+    rejected_engine: str | None = None
+    log: str | None = None
+
+
+class Toolchain(Record):
+    """What the engine is for, and what it was built and measured with."""
+
+    target_gpu: str | None = None
+    target_capability: str | None = None
+    runtime: str | None = None
+    runtime_version: str | None = None
+    gpu: str | None = None
+    """The GPU that ran the engine."""
+    gpu_capability: str | None = None
+    driver: str | None = None
+    platform: str | None = None
+    tf32: bool | None = None
+    hardware_compatibility: str | None = None
+    version_compatible: bool = False
+    libraries: dict[str, str] = {}
+
+
+class PlanGroup(Record):
+    precision: Precision
+    reason: str
+    nodes: list[str]
+
+
+class PlanSummary(Record):
+    mode: str
+    default: str
+    lowering: Literal["typed-graph", "layer-constraints"]
+    nodes: dict[str, int] = {}
+    """How many nodes that handle floats are in each type."""
+    heavy_nodes: dict[str, int] = {}
+    """The same for convolutions and matrix products."""
+    groups: list[PlanGroup] = []
+    """Every node that differs from the default or that a rule selects."""
+    fused_layernorms: int = 0
+
+
+class TensorRange(Record):
+    """The largest magnitude of a node's result in FP32, over the calibration samples."""
+
+    node: str
+    max_abs: float | None
+    precision: Precision
+
+
+class Candidate(Record):
+    """A plan that the search tried."""
+
+    label: str
+    evidence: Evidence
+    raised_nodes: int
+    error_ratio: float | None
+    """The worst check's error over its limit: at most 1 passes. None for NaN or a failed build."""
+    passed: bool
+    latency_ms: float | None = None
+    chosen: bool = False
+
+
+class NodeError(Record):
+    """A node's result in emulation against FP32, on the worst sample."""
+
+    node: str
+    op: str
+    relative_error: float | None
+    blame: float | None = None
+    """The share of the outputs' error that is traced to rounding at this node."""
+
+
+class Diagnosis(Record):
+    """The causes themselves are among the report's findings."""
+
+    best_case: dict[str, dict[str, float | None]] = {}
+    """Metrics by output with every node in FP32."""
+    best_case_evidence: Evidence = "none"
+    worst_case: dict[str, dict[str, float | None]] = {}
+    """The same, emulated, with every node in the low type."""
+    nodes: list[NodeError] = []
+    overrides: str | None = None
+    """YAML to paste under `precision:`."""
+
+
+class Report(Record):
+    version: int = REPORT_VERSION
+    name: str
+    row: str | None = None
+    """`<target>-<variant>`, for a row of a matrix."""
+    recipe: str | None = None
+    verdict: Verdict
+    evidence: Evidence
+    exit_code: int
+    stages: list[StageRecord] = []
+    artifacts: Artifacts = Artifacts.model_construct()
+    outputs: dict[str, dict[str, float | None]] = {}
+    latency_ms: Latency = Latency.model_construct()
+    fp32_latency_ms: Latency | None = None
+    engine_bytes: int | None = None
+    device_memory_bytes: int | None = None
+    checks: list[Check] = []
+    findings: list[Finding] = []
+    samples: int = 0
+    output_details: dict[str, OutputError] = {}
+    toolchain: Toolchain = Toolchain.model_construct()
+    interface: Interface | None = None
+    profiles: list[Profile] = []
+    plan: PlanSummary | None = None
+    audit: Audit | None = None
+    ranges: list[TensorRange] = []
+    """In graph order. A large graph is thinned to the largest value of each stretch."""
+    candidates: list[Candidate] = []
+    diagnosis: Diagnosis | None = None
+    slowest_layers: list[LayerTime] = []
+    hashes: dict[str, str] = {}
+    """SHA-256 of `model`, `graph`, `engine`, `calibration` and `validation`, where each exists."""

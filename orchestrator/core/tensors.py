@@ -1,0 +1,55 @@
+"""Descriptions of tensors, usable without importing NumPy or ONNX."""
+
+from typing import Literal
+
+from orchestrator.core.record import Record
+
+Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
+
+
+class TensorSpec(Record):
+    name: str
+    dtype: str
+    """NumPy's name for the type, such as `float32`, `int64`, `bool` or `bfloat16`."""
+    shape: list[int | str] | None
+    """A dynamic dimension is its name, or `?`. None where even the rank is unknown."""
+
+    @property
+    def dynamic(self) -> bool:
+        return self.shape is None or any(isinstance(size, str) for size in self.shape)
+
+
+class Interface(Record):
+    inputs: list[TensorSpec]
+    outputs: list[TensorSpec]
+
+
+class Span(Record):
+    """The least, usual and greatest shape of an input, or values of a shape input."""
+
+    min: list[int]
+    opt: list[int]
+    max: list[int]
+
+
+class Profile(Record):
+    """A TensorRT optimisation profile."""
+
+    shapes: dict[str, Span] = {}
+    values: dict[str, Span] = {}
+    """For small integer inputs. Used for those that TensorRT takes as shape tensors, ignored for others."""
+
+
+class SampleInfo(Record):
+    label: str
+    """What the user knows this sample as: a file name without the checkout's path, or `loader #3`."""
+    shapes: dict[str, list[int]]
+    values: dict[str, list[int]] = {}
+    """The contents of integer inputs of rank 0 or 1 with at most 8 elements, which may be shape tensors."""
+
+
+class SampleIndex(Record):
+    """Describes a folder of samples, in the order of its files."""
+
+    samples: list[SampleInfo]
+    random: bool = False

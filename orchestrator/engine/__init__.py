@@ -1,0 +1,1 @@
+"""All that touches TensorRT or CUDA, which happens in a child process."""

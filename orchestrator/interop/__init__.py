@@ -1,0 +1,1 @@
+"""Other tools' commands in; bundles and model repositories out."""

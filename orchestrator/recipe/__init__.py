@@ -1,0 +1,1 @@
+"""The recipe and lock file formats, and the table of GPUs."""

@@ -1,0 +1,1 @@
+"""Tensor files of every format, and preprocessing."""

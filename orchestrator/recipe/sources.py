@@ -1,11 +1,184 @@
 """The recipe's description of where samples come from."""
 
+import re
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
+
 from orchestrator.recipe.base import Section
 
+MAX_IMAGE_SIDE = 8192
+MAX_SAMPLES = 100_000
 
-class SampleSource(Section):
-    """A glob, a folder or a list of them stands for `files`."""
 
-    files: list[str] = []
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+def _dimensions(value: Any) -> Any:
+    return re.split(r"\s*[xX\u00d7,]\s*", value.strip()) if isinstance(value, str) else value
+
+
+def _size(value: Any) -> Any:
+    sides = _listed(_dimensions(value))
+    if isinstance(value, bool) or not isinstance(sides, list | tuple) or len(sides) not in (1, 2):
+        raise ValueError("a size is [height, width], 256x384 or one number")
+    return sides
+
+
+def _fraction(value: Any) -> Any:
+    if not isinstance(value, str) or "/" not in value:
+        return value
+    try:
+        above, below = value.split("/")
+        return float(above) / float(below)
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("write a number or a fraction such as 1/255") from None
+
+
+def _word(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    spellings = {"gray": "grey", "grayscale": "grey", "greyscale": "grey", "chw": "nchw", "hwc": "nhwc"}
+    spellings |= {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "double": "float64"}
+    return spellings.get(value.lower(), value.lower())
+
+
+def _files(value: Any) -> Any:
+    return {"files": value} if isinstance(value, str | list) else value
+
+
+def _count(value: Any) -> Any:
+    if value is True:
+        return {}
+    return {"count": value} if isinstance(value, int | str) else value
+
+
+Globs = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
+Size = Annotated[
+    list[Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]],
+    BeforeValidator(_size, json_schema_input_type=int | str | list[int]),
+]
+Shape = Annotated[
+    list[Annotated[int, Field(ge=0)]], BeforeValidator(_dimensions, json_schema_input_type=str | list[int])
+]
+Fraction = Annotated[FiniteFloat, BeforeValidator(_fraction, json_schema_input_type=float | str)]
+PerChannel = Annotated[list[FiniteFloat], BeforeValidator(_listed, json_schema_input_type=float | list[float])]
+RawType = Literal[
+    "float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool"
+]
+
+
+class Preprocessing(Section):
+    """How an image becomes a tensor: resize or letterbox, crop, then `(pixel * scale - mean) / std`."""
+
+    resize: Size | None = None
+    """`[height, width]` or `256x384`. One number is the shorter side, and keeps the aspect ratio."""
+    letterbox: Size | None = None
+    """Fit the image into this size, keeping its aspect ratio, and pad around it. In place of `resize`."""
+    crop: Size | None = None
+    """Cut this size from the centre. One number is a square."""
+    pad: Annotated[int, Field(ge=0, le=255)] | None = None
+    """The grey level of the letterbox's padding. Default: 114."""
+    interpolation: Annotated[Literal["bilinear", "bicubic", "nearest"], BeforeValidator(_word)] | None = None
+    """Default: `bilinear`."""
+    channels: Annotated[Literal["rgb", "bgr", "grey"], BeforeValidator(_word)] | None = None
+    """Default: `grey` for an input of one channel, else `rgb`."""
+    scale: Fraction | None = None
+    """Multiplies pixels, which run from 0 to 255. A number, or a fraction such as `1/255`. Default: 1."""
+    mean: PerChannel | None = None
+    """Subtracted after scaling: one number, or one for each channel in the order of `channels`."""
+    std: PerChannel | None = None
+    """Divides last: one number, or one for each channel."""
+    layout: Annotated[Literal["nchw", "nhwc"], BeforeValidator(_word)] | None = None
+    """Default: what the input's shape shows, else `nchw`."""
+
+    @model_validator(mode="after")
+    def _check_steps(self) -> "Preprocessing":
+        if self.resize and self.letterbox:
+            raise ValueError("give either resize or letterbox, not both")
+        if 0 in (self.std or []):
+            raise ValueError("std cannot be 0, because pixels are divided by it")
+        return self
+
+
+class InputFiles(Preprocessing):
+    """Files, and how to read those that do not describe a tensor themselves."""
+
+    files: Globs = []
+    """Globs, files or folders, relative to the recipe."""
+    shape: Shape | None = None
+    """The shape of a raw `.bin` file. Default: the input's, or `opt` where that is dynamic."""
+    dtype: Annotated[RawType, BeforeValidator(_word)] | None = None
+    """The type of a raw `.bin` file, little-endian. Default: the input's."""
+
+
+class RandomData(Section):
+    """Seeded uniform noise. It is weak evidence, and the report says so."""
+
+    count: Annotated[int, Field(ge=1, le=MAX_SAMPLES)] = 8
+    """How many samples."""
+    seed: Annotated[int, Field(ge=0)] = 0
+    """The same seed gives the same samples."""
+    ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}
+    """`[low, high]` by input name, both included. `*` stands for every input not named. Default: `[0, 1]`."""
+
+    @model_validator(mode="after")
+    def _check_ranges(self) -> "RandomData":
+        for name, (low, high) in self.ranges.items():
+            if low > high:
+                raise ValueError(f"the range of '{name}' must be [low, high]")
+        return self
+
+
+class SampleSource(InputFiles):
+    """One of `files`, `inputs`, `loader` and `random`. A glob, a folder or a list of them stands for `files`."""
+
+    inputs: dict[
+        str, Annotated[InputFiles, BeforeValidator(_files, json_schema_input_type=str | list[str] | InputFiles)]
+    ] = {}
+    """Files by input name, paired by file name. Keys beside `inputs` apply to each input that does not set them."""
     loader: str | None = None
-    """`file.py` or `file.py:function`. Runs code."""
+    """`file.py` or `file.py:function`, yielding arrays by input name. Default function: `load_data`. Runs code."""
+    depends: Globs = []
+    """Files that the loader reads or imports. It runs again when one of them changes."""
+    random: Annotated[RandomData, BeforeValidator(_count, json_schema_input_type=int | RandomData)] | None = None
+    """Seeded random data. A number is its `count`."""
+    cast: bool = False
+    """Convert samples to the inputs' types, rather than refuse them. Values that do not fit are still refused."""
+    batch: Annotated[int, Field(ge=1)] = 1
+    """Join this many samples along the first dimension."""
+    limit: Annotated[int, Field(ge=1)] | None = None
+    """Use only the first so many samples, counted before splitting and batching."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _short_form(cls, value: Any) -> Any:
+        return _files(value)
+
+    @model_validator(mode="after")
+    def _check_kind(self) -> "SampleSource":
+        kinds = [kind for kind in ("files", "inputs", "loader", "random") if getattr(self, kind)]
+        if len(kinds) != 1:
+            found = f", not {' and '.join(kinds)}" if kinds else ""
+            raise ValueError(f"give one of files, inputs, loader and random{found}")
+        if self.depends and not self.loader:
+            raise ValueError("depends is only for a loader")
+        if empty := [name for name, given in self.inputs.items() if not given.files]:
+            raise ValueError(f"the input '{empty[0]}' has no files")
+        return self
+
+    @classmethod
+    def __get_pydantic_json_schema__(cls, core_schema: Any, handler: Any) -> Any:
+        """A model validator cannot declare its input type, so the short forms are added to the definition here."""
+        schema = handler(core_schema)
+        handler.resolve_ref_schema(schema).update(type=["object", "string", "array"], items={"type": "string"})
+        return schema
+
+    def for_input(self, name: str) -> InputFiles:
+        """An input's own keys, and this source's for those that it leaves out."""
+        own = self.inputs[name].model_dump(exclude_none=True) if name in self.inputs else {}
+        shared = self.model_dump(include=set(InputFiles.model_fields), exclude_none=True)
+        if own.keys() & {"resize", "letterbox"}:
+            shared |= {"resize": None, "letterbox": None}
+        return InputFiles.model_validate(shared | own)

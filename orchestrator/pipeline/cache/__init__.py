@@ -1,0 +1,1 @@
+"""Results of stages, kept by the content of what they were made from."""

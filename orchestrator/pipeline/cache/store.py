@@ -1,0 +1,170 @@
+"""Runs each task once: the cache as the pipeline sees it."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding
+from orchestrator.core.record import Progress, silent
+from orchestrator.pipeline.cache.digests import Stamp, changed_error, stamps
+from orchestrator.pipeline.cache.entries import Entries, Entry
+from orchestrator.pipeline.cache.files import NO_ROOM, digest_json, read_sealed, write_error, write_sealed, writing_to
+from orchestrator.pipeline.cache.keys import describe, differences, key_of
+from orchestrator.pipeline.cache.leases import sweep
+from orchestrator.pipeline.cache.locks import try_lock, wait_for_lock
+from orchestrator.pipeline.cache.shared import SharedCache, SharedCacheError
+from orchestrator.pipeline.task import Executor, Input, Task
+
+__all__ = ["Cache", "Entry", "cache_root", "open_cache"]
+
+
+class Cache:
+    """Safe to use from many threads, beside other processes that use the same `root`."""
+
+    def __init__(self, root: Path, remote: SharedCache | None = None) -> None:
+        self.root = root.absolute()
+        self.remote = remote
+        self.findings: list[Finding] = []
+        """Warnings about the shared cache."""
+        self._mutex = threading.Lock()
+        self._entries = Entries(self.root)
+        self.memo_dir = self._entries.home / "memos"
+        """For small files that only save time. `cache prune` may remove them."""
+        with suppress(OSError):  # Reported by the first write that matters.
+            self.memo_dir.mkdir(parents=True, exist_ok=True)
+
+    def input(self, path: Path) -> Input:
+        try:
+            return Input(path, self._entries.digests.of(path))
+        except OSError as error:
+            message = f"{error.filename or path}: cannot be read ({error.strerror})."
+            raise InputError(message, "Check the path and its permissions.") from error
+
+    def lookup(self, task: Task) -> Entry | None:
+        """The result if it is here or in the shared cache. Never waits for a run that is still making it."""
+        key = key_of(task)
+        entry = self._entries.read(key)
+        if entry or not self.remote:
+            return entry
+        with writing_to(self.root):
+            lock = try_lock(self._entries.lock_path(key))
+        if lock is None:
+            return None
+        with lock:
+            return self._find(task, key, silent)
+
+    def run(self, task: Task, executor: Executor, progress: Progress, *, force: bool = False) -> Entry:
+        """The cached result, or else a new one. Of several callers with one task, one works and the others wait."""
+        started = time.perf_counter()
+        key = key_of(task)
+        entry = None if force else self._entries.read(key)
+        if entry is None:
+            with writing_to(self.root):
+                sweep(self._entries.leases)
+                lock = wait_for_lock(self._entries.lock_path(key), lambda: progress("waiting for another run's result"))
+            with lock:
+                entry = (None if force else self._find(task, key, progress)) or self._work(
+                    task, key, executor, progress
+                )
+            if entry.ran:
+                self._share(entry, progress)
+        return replace(entry, seconds=time.perf_counter() - started)
+
+    def remember(self, scope: str, slot: str, task: Task) -> None:
+        """Note the task that filled `slot` of the recipe row `scope`, for `explain`."""
+        path, description = self._history(scope, slot), describe(task)
+        if read_sealed(path) != description:
+            with suppress(OSError):  # Not worth failing a run for.
+                write_sealed(path, description)
+
+    def explain(self, scope: str, slot: str, task: Task) -> list[str]:
+        """What differs from the task last remembered. Empty if nothing does and its result is here."""
+        last = read_sealed(self._history(scope, slot))
+        if last is None:
+            return ["never run"]
+        return differences(last, describe(task)) or ([] if self._entries.read(key_of(task)) else ["not in the cache"])
+
+    def take_findings(self) -> list[Finding]:
+        """The warnings since the last call."""
+        with self._mutex:
+            taken, self.findings = self.findings, []
+        return taken
+
+    def _history(self, scope: str, slot: str) -> Path:
+        return self._entries.home / "history" / digest_json([scope, slot])
+
+    def _warn(self, error: SharedCacheError) -> None:
+        with self._mutex:
+            self.findings.append(error.finding)
+
+    def _find(self, task: Task, key: str, progress: Progress) -> Entry | None:
+        entry = self._entries.read(key)
+        if entry or not self.remote:
+            return entry
+        with self._entries.lease.scratch() as scratch, writing_to(self.root):
+            try:
+                if self.remote.fetch(key, scratch, self._entries.digests, progress):
+                    return self._entries.write(key, task.stage, scratch)
+            except SharedCacheError as error:
+                self._warn(error)
+        return None
+
+    def _share(self, entry: Entry, progress: Progress) -> None:
+        if self.remote:
+            try:
+                self.remote.store(entry, progress)
+            except SharedCacheError as error:
+                self._warn(error)
+
+    def _work(self, task: Task, key: str, executor: Executor, progress: Progress) -> Entry:
+        # An input that was written to but ends up equal may have been only touched, or changed and changed back
+        # while the work read it. Nothing tells those apart, so the work gets a second try.
+        for _ in range(2):
+            before = self._check_inputs(task)
+            with self._entries.lease.scratch() as scratch:
+                self._execute(task, executor, scratch, progress)
+                disturbed = [path for path, now in self._check_inputs(task).items() if now != before[path]]
+                if not disturbed:
+                    with writing_to(self.root):
+                        return replace(self._entries.write(key, task.stage, scratch), ran=True)
+        raise changed_error(disturbed[0])
+
+    def _execute(self, task: Task, executor: Executor, out: Path, progress: Progress) -> None:
+        try:
+            executor.execute(task, out, progress)
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno in NO_ROOM:
+                raise write_error(self.root, error, "TRT_RECIPE_CACHE") from error
+            self._check_inputs(task)  # If an input changed under the work, that is the cause to report.
+            raise
+
+    def _check_inputs(self, task: Task) -> dict[Path, list[Stamp]]:
+        """Raise unless every input still has the content that the key says."""
+        found = {}
+        for file in task.files.values():
+            try:
+                found[file.path] = stamps(file.path)
+                unchanged = self._entries.digests.of(file.path) == file.digest
+            except OSError:
+                unchanged = False
+            if not unchanged:
+                raise changed_error(file.path)
+        return found
+
+
+def cache_root(artifacts: Path) -> Path:
+    setting = os.environ.get("TRT_RECIPE_CACHE", "")
+    return Path(setting).expanduser() if setting and "://" not in setting else artifacts / ".cache"
+
+
+def open_cache(artifacts: Path, shared_url: str | None = None, read_only: bool = False) -> Cache:
+    """The cache that the arguments and the environment describe. Contacts nothing."""
+    setting = os.environ.get("TRT_RECIPE_CACHE", "")
+    url = shared_url or os.environ.get("TRT_RECIPE_SHARED_CACHE") or (setting if "://" in setting else None)
+    flag = os.environ.get("TRT_RECIPE_SHARED_CACHE_READ_ONLY", "")
+    read_only = read_only or flag.strip().lower() not in ("", "0", "false", "no", "off")
+    return Cache(cache_root(artifacts), SharedCache(url, read_only) if url else None)

@@ -1,0 +1,45 @@
+"""Writes samples and outputs as the JSON that Polygraphy loads."""
+
+import base64
+import io
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from orchestrator.samples.store import Array, Tensors, read_folder
+
+
+def write_inputs(samples: Path, target: Path) -> None:
+    """For `--load-inputs`."""
+    items = ({name: _encoded(array) for name, array in sample.items()} for sample in read_folder(samples))
+    _write_list(target, "[", items, "]")
+
+
+def write_results(outputs: Path, target: Path, runner: str) -> None:
+    """For `--load-outputs`, as the results of one runner."""
+    items = (_iteration(tensors, runner) for tensors in read_folder(outputs))
+    _write_list(target, f'{{"lst": [[{json.dumps(runner)}, [', items, ']]], "polygraphy_class": "RunResults"}')
+
+
+def _write_list(target: Path, opening: str, items: Iterable[object], closing: str) -> None:
+    """An item at a time, so that memory holds one sample."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with target.open("w", encoding="utf-8") as file:
+        file.write(opening)
+        for number, item in enumerate(items):
+            file.write(",\n" if number else "\n")
+            json.dump(item, file)
+        file.write(f"\n{closing}\n")
+
+
+def _iteration(tensors: Tensors, runner: str) -> dict[str, object]:
+    outputs = {name: {"values": _encoded(array), "polygraphy_class": "LazyArray"} for name, array in tensors.items()}
+    return {"outputs": outputs, "runtime": None, "runner_name": runner, "polygraphy_class": "IterationResult"}
+
+
+def _encoded(array: Array) -> dict[str, str]:
+    buffer = io.BytesIO()
+    np.save(buffer, array, allow_pickle=False)
+    return {"array": base64.b64encode(buffer.getvalue()).decode("ascii"), "polygraphy_class": "ndarray"}

@@ -1,0 +1,46 @@
+"""Samples that have been found but not yet read, so that they can be counted, split and streamed."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from orchestrator.core.tensors import TensorSpec
+from orchestrator.samples.fit import is_float, pick, typed
+from orchestrator.samples.store import Array, Tensors
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One input of one sample, already in the model's type."""
+
+    array: Array
+    origin: str
+    image_axes: slice | None = None
+    """Where an image's height and width lie in the shape."""
+
+
+@dataclass(frozen=True)
+class Pending:
+    label: str
+    read: Callable[[], dict[str, Piece]]
+
+
+def named(
+    label: str,
+    origin: object,
+    read: Callable[[], Tensors],
+    specs: Sequence[TensorSpec],
+    *,
+    cast: bool,
+    cast_widths: bool = False,
+) -> Pending:
+    """A sample that holds all its inputs by name. `cast_widths` converts among floats, and among integers."""
+
+    def pieces() -> dict[str, Piece]:
+        tensors, result = pick(read(), specs, "input", origin), {}
+        for spec in specs:
+            array = tensors[spec.name]
+            same_kind = is_float(array.dtype.name) == is_float(spec.dtype)
+            result[spec.name] = Piece(typed(array, spec, origin, cast or (cast_widths and same_kind)), str(origin))
+        return result
+
+    return Pending(label, pieces)

@@ -32,6 +32,9 @@ class OutputError(Record):
     """The label of the sample that decided each metric."""
     fault: str | None = None
     """A sentence, where NaN, infinity or a wrong shape fails this output whatever its thresholds."""
+    fault_kind: Literal["finite", "shape", "coverage"] = "finite"
+    """Names the fault's check. `coverage`: no sample had anything for a metric to judge."""
+    fault_sample: str | None = None
     reference_max_abs: float | None = None
     reference_mean_abs: float | None = None
     histogram: Histogram | None = None

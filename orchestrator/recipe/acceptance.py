@@ -1,27 +1,243 @@
 """The recipe's thresholds."""
 
-from typing import Literal
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, model_validator
 
 from orchestrator.recipe.base import Section
+from orchestrator.recipe.spellings import ByteSize, Spelled, Text, as_list
+
+UPPER_LIMITS = (
+    *("max_abs", "mean_abs", "median_abs", "p90_abs", "p95_abs", "p99_abs"),
+    *("max_rel", "mean_rel", "median_rel", "rel_l2", "rmse", "mean_epe", "max_epe"),
+)
+DECIBELS = ("min_snr_db", "min_psnr_db")
+SHARES = ("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "min_box_agreement")
+LOWER_LIMITS = ("min_cosine", *DECIBELS, *SHARES)
+TOLERANCE = "atol_rtol"
+"""The metric behind `atol` and `rtol`: how many times wider they would have to be for the output to pass."""
+EXACT_DB = 300.0
+"""Stands for the infinite SNR and PSNR of an exact match, which JSON cannot hold."""
+
+# A setting that no threshold uses is a mistake, and would otherwise be ignored without a word.
+_USED_BY = {
+    "top_k": ("min_top_k_agreement", "mean_top_k_agreement"),
+    "axis": ("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "mean_epe", "max_epe"),
+    "psnr_peak": ("min_psnr_db",),
+    "error_stat": ("atol", "rtol"),
+    "boxes": ("min_box_agreement",),
+}
+
+
+def _refuse_booleans(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("expected a number, not true or false")
+    return value
+
+
+_NOT_BOOLEAN = BeforeValidator(_refuse_booleans)
+# The bounds also refuse limits that nothing could miss, such as infinity or a share of 0.
+Number = Annotated[float, Field(allow_inf_nan=False), _NOT_BOOLEAN]
+Limit = Annotated[float, Field(ge=0, allow_inf_nan=False), _NOT_BOOLEAN]
+Positive = Annotated[float, Field(gt=0, allow_inf_nan=False), _NOT_BOOLEAN]
+Share = Annotated[float, Field(gt=0, le=1), _NOT_BOOLEAN]
+Cosine = Annotated[float, Field(gt=-1, le=1), _NOT_BOOLEAN]
+Decibels = Annotated[float, Field(gt=-EXACT_DB, le=EXACT_DB), _NOT_BOOLEAN]
+
+
+class Mask(Section):
+    """Selects the elements that count. With neither `input` nor `output`, by the reference's magnitude."""
+
+    input: Text | None = None
+    """An input whose non-zero elements count, such as `attention_mask`."""
+    output: Text | None = None
+    """An output whose non-zero elements count, as the reference computes it."""
+    above: Number | None = None
+    """Count only where the mask's value is above this."""
+    below: Number | None = None
+    """Count only where the mask's value is below this."""
+
+    @model_validator(mode="after")
+    def _selects_something(self) -> "Mask":
+        if self.input is not None and self.output is not None:
+            raise ValueError("a mask comes from `input` or from `output`, not both")
+        if all(value is None for value in (self.input, self.output, self.above, self.below)):
+            raise ValueError("a mask needs `input`, `output`, `above` or `below`")
+        if self.above is not None and self.below is not None and self.above >= self.below:
+            raise ValueError("nothing is both above `above` and below `below`")
+        return self
+
+
+class Boxes(Section):
+    """How to read detections. The gated output holds the boxes, as `[..., boxes, 4]`."""
+
+    logits: Text | None = None
+    """The output with class logits, as `[..., boxes, classes]`."""
+    activation: Annotated[Literal["softmax", "sigmoid"], Spelled()] = "softmax"
+    """Turns `logits` into scores. Under `softmax` the last class is "no object", as in DETR."""
+    scores: Text | None = None
+    """In place of `logits`: the output with finished scores, for each box or for each box and class."""
+    labels: Text | None = None
+    """The output with each box's class, where there is one score for each box."""
+    format: Annotated[Literal["cxcywh", "xyxy", "xywh"], Spelled()] = "cxcywh"
+    """Centre and size, two corners, or corner and size."""
+    min_score: Share = 0.5
+    """A box with at least this score needs a partner on the other side."""
+    score_margin: Limit = 0.05
+    """How far below `min_score` the partner may be, so that a box at the edge does not decide."""
+    min_iou: Share = 0.9
+    """Least overlap of partners. They must also be of one class."""
+
+    @model_validator(mode="after")
+    def _has_scores(self) -> "Boxes":
+        if (self.logits is None) == (self.scores is None):
+            raise ValueError("name the output that scores the boxes under either `logits` or `scores`")
+        return self
+
+
+class CustomMetric(Section):
+    """Your own metric, with either `max` or `min`."""
+
+    function: str
+    """`file.py:function`. Called as `function(reference, candidate)` on each sample; returns a number. Runs code."""
+    max: Number | None = None
+    """Upper limit, for a metric where less is better."""
+    min: Number | None = None
+    """Lower limit, for a metric where more is better."""
+
+    @property
+    def file(self) -> str:
+        return self.function.rpartition(":")[0]
+
+    @property
+    def name(self) -> str:
+        return self.function.rpartition(":")[2]
+
+    @model_validator(mode="after")
+    def _is_complete(self) -> "CustomMetric":
+        if not self.file or not self.name.isidentifier():
+            raise ValueError("write `function` as `file.py:function`")
+        if (self.max is None) == (self.min is None):
+            raise ValueError("a custom metric needs either `max` or `min`")
+        if self.name in (*UPPER_LIMITS, *LOWER_LIMITS, TOLERANCE):
+            raise ValueError(f"`{self.name}` is a built-in metric; give the function another name")
+        return self
+
+
+CustomMetrics = Annotated[
+    list[CustomMetric], BeforeValidator(as_list, json_schema_input_type=list[CustomMetric] | CustomMetric)
+]
 
 
 class OutputGate(Section):
-    max_abs: float | None = None
-    mean_abs: float | None = None
+    """Thresholds on one output. Each metric is taken per sample, and the worst sample decides."""
+
+    max_abs: Limit | None = None
+    """Limit on the largest absolute error."""
+    mean_abs: Limit | None = None
+    """Limit on the mean absolute error."""
+    median_abs: Limit | None = None
+    """Limit on the median absolute error."""
+    p90_abs: Limit | None = None
+    """Limit on the 90th percentile of absolute error."""
+    p95_abs: Limit | None = None
+    """Limit on the 95th percentile of absolute error."""
+    p99_abs: Limit | None = None
+    """Limit on the 99th percentile of absolute error."""
+    max_rel: Limit | None = None
+    """Limit on the largest error relative to its reference element. Huge near zero: add a `mask`."""
+    mean_rel: Limit | None = None
+    """Limit on the mean error relative to each reference element."""
+    median_rel: Limit | None = None
+    """Limit on the median error relative to each reference element."""
+    rel_l2: Limit | None = None
+    """Limit on the error's L2 norm over the reference's."""
+    rmse: Limit | None = None
+    """Limit on the root mean square error."""
+    min_cosine: Cosine | None = None
+    """Least cosine similarity."""
+    min_snr_db: Decibels | None = None
+    """Least signal-to-noise ratio, in dB."""
+    min_psnr_db: Decibels | None = None
+    """Least peak signal-to-noise ratio, in dB."""
+    psnr_peak: Positive | None = None
+    """The peak for PSNR, such as 255. Default: the reference's largest value."""
+    atol: Limit | None = None
+    """As in Polygraphy, an element fails if it exceeds both `atol` and `rtol`. 1e-5 if only `rtol` is given."""
+    rtol: Limit | None = None
+    """Tolerance relative to the reference element. 1e-5 if only `atol` is given."""
+    error_stat: Annotated[Literal["elemwise", "max", "mean", "median", "quantile"], Spelled()] = "elemwise"
+    """What `atol` and `rtol` apply to, as Polygraphy's `--check-error-stat`."""
+    error_quantile: Share = 0.99
+    """The quantile for `error_stat: quantile`."""
+    min_top_k_agreement: Share | None = None
+    """Least share of the reference's `top_k` classes that are among the candidate's."""
+    mean_top_k_agreement: Share | None = None
+    """The same share, averaged over all samples in place of the worst one's."""
+    top_k: Annotated[int, Field(ge=1)] = 1
+    """How many classes top-k agreement compares."""
+    min_miou: Share | None = None
+    """Least mean intersection over union between the reference's segmentation and the candidate's."""
+    mean_epe: Limit | None = None
+    """Limit on the mean end-point error of a flow field."""
+    max_epe: Limit | None = None
+    """Limit on the largest end-point error of a flow field."""
+    axis: int | None = None
+    """The axis of classes or flow components. Default: the last for top-k, 1 for mIoU, the one of size 2 for flow."""
+    min_box_agreement: Share | None = None
+    """Least share of confident boxes, of both sides, that have a partner on the other. Needs `boxes`."""
+    boxes: Boxes | None = None
+    """How to read detections for `min_box_agreement`."""
+    mask: Mask | None = None
+    """Judge only some elements. Does not apply to boxes or custom metrics, and excuses no NaN."""
+    custom: CustomMetrics = []
+    """Your own metrics: one, or a list. Runs code."""
+
+    def has(self, *keys: str) -> bool:
+        """Whether any of these keys differs from its default."""
+        return any(getattr(self, key) != OutputGate.model_fields[key].get_default() for key in keys)
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> "OutputGate":
+        for setting, thresholds in _USED_BY.items():
+            if self.has(setting) and not self.has(*thresholds):
+                raise ValueError(f"`{setting}` has no effect without `{'` or `'.join(thresholds)}`")
+        if self.has("error_quantile") and self.error_stat != "quantile":
+            raise ValueError("`error_quantile` has no effect without `error_stat: quantile`")
+        if self.has("min_box_agreement") and self.boxes is None:
+            raise ValueError("`min_box_agreement` needs `boxes`, such as `boxes: {logits: logits}`")
+        thresholds_set = {key for key in (*UPPER_LIMITS, *LOWER_LIMITS, "atol", "rtol", "custom") if self.has(key)}
+        if not thresholds_set:
+            raise ValueError("this gate has no threshold, so it could never fail; add one, such as `max_abs: 0.01`")
+        if self.mask and thresholds_set <= {"min_box_agreement", "custom"}:
+            raise ValueError("`mask` has no effect on boxes or custom metrics, and this gate has no other threshold")
+        if len({metric.name for metric in self.custom}) < len(self.custom):
+            raise ValueError("two custom metrics have the same function name")
+        return self
 
 
 class Acceptance(Section):
-    evidence: Literal["engine", "best-available"] = "engine"
+    """What an engine must achieve."""
+
+    evidence: Annotated[Literal["engine", "best-available"], Spelled()] = "engine"
     """`best-available` accepts CPU emulation where no engine can run."""
-    overrides: Literal["not-violated", "proven"] = "not-violated"
+    overrides: Annotated[Literal["not-violated", "proven"], Spelled()] = "not-violated"
     """`proven` also fails on overrides that the audit cannot see."""
     outputs: dict[str, OutputGate] = {}
-    """Thresholds by output name. `*` stands for every output not named."""
-    max_latency_ms: float | None = None
+    """Thresholds by output name; at least one. `*` stands for every output not named."""
+    max_latency_ms: Positive | None = None
     """Limit on the median GPU compute time."""
-    min_speedup: float | None = None
+    min_speedup: Positive | None = None
     """Least speed-up over the FP32 engine, measured on the same GPU."""
-    max_engine_size: int | None = None
+    max_engine_size: ByteSize | None = None
     """Limit on the engine file, in bytes or as `200MiB`."""
-    max_device_memory: int | None = None
+    max_device_memory: ByteSize | None = None
     """Limit on the engine's device memory, in bytes or as `2GiB`."""
+
+    @model_validator(mode="after")
+    def _judges_accuracy(self) -> "Acceptance":
+        if not self.outputs:
+            raise ValueError(
+                'there is no accuracy threshold, so a wrong engine would pass; add `outputs: {"*": {max_abs: 0.01}}`'
+            )
+        return self

@@ -1,0 +1,231 @@
+"""Compares a candidate's outputs with the reference's, one sample at a time."""
+
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import repeat
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from orchestrator.accuracy import masks
+from orchestrator.accuracy.boxes import box_agreement
+from orchestrator.accuracy.custom_metrics import UserMetric
+from orchestrator.accuracy.metrics import ErrorCounts, Errors
+from orchestrator.accuracy.pictures import draw
+from orchestrator.accuracy.task_metrics import end_point_errors, mean_iou, top_k_agreement
+from orchestrator.core.errors import InputError
+from orchestrator.core.measurements import Comparison, OutputError, Pictures
+from orchestrator.recipe.acceptance import LOWER_LIMITS, Boxes, Mask
+from orchestrator.recipe.paths import resolve
+from orchestrator.samples.store import Array, Tensors
+
+_MOST_PICTURES = 4
+"""Outputs with pictures. More would swell every report of a model with many heads."""
+
+
+class _Sample(NamedTuple):
+    label: str
+    reference: Tensors
+    candidate: Tensors
+    inputs: Tensors
+
+
+class _Fault(NamedTuple):
+    kind: Literal["finite", "shape", "coverage"]
+    message: str
+    sample: str | None
+
+
+def compare(
+    reference: Iterable[Tensors],
+    candidate: Iterable[Tensors],
+    inputs: Iterable[Tensors],
+    labels: Sequence[str],
+    parameters: Mapping[str, Any],
+    base: Path,
+    *,
+    pictures: bool = True,
+) -> Comparison:
+    """Measure every output of the reference. `parameters` come from `metric_parameters`; scripts lie under `base`."""
+    needs_inputs = any("input" in values.get("mask", {}) for values in parameters.values())
+    tallies: dict[str, _Tally] = {}
+    # Dividing by zero and subtracting infinities are expected here, and their results are dealt with.
+    with np.errstate(all="ignore"):
+        for sample in _samples(labels, reference, candidate, inputs if needs_inputs else repeat({}, len(labels))):
+            for name in sample.reference:
+                if name not in tallies:
+                    tallies[name] = _Tally(name, parameters.get(name, {}), base)
+                tallies[name].add(sample)
+        drawn = _draw_worst(tallies) if pictures else {}
+    outputs = {name: tally.result(drawn.get(name)) for name, tally in tallies.items()}
+    return Comparison(outputs=outputs, samples=len(labels))
+
+
+def row_disagreement(outputs: Tensors, rows: int) -> tuple[Tensors, Tensors]:
+    """For a batch of identical rows: what each batched output should be (its first row repeated), and what it is."""
+    batched = {name: value for name, value in outputs.items() if value.shape[:1] == (rows,)}
+    return {name: np.repeat(value[:1], rows, axis=0) for name, value in batched.items()}, batched
+
+
+def _samples(labels: Sequence[str], *sources: Iterable[Tensors]) -> Iterator[_Sample]:
+    streams = dict(zip(("reference outputs", "candidate outputs", "inputs"), map(iter, sources), strict=True))
+    fix = "Give one set of outputs for each validation sample."
+    for index, label in enumerate(labels):
+        parts = []
+        for what, stream in streams.items():
+            if (part := next(stream, None)) is None:
+                raise InputError(f"There are {len(labels)} samples, but {what} for only {index}.", fix)
+            parts.append({name: _as_numbers(name, value) for name, value in part.items()})
+        yield _Sample(label, *parts)
+    for what, stream in streams.items():
+        if next(stream, None) is not None:
+            raise InputError(f"There are {len(labels)} samples, but {what} for more.", fix)
+
+
+def _as_numbers(name: str, value: Array) -> Array:
+    array = np.asarray(value)
+    if array.dtype.kind in "OSUc":
+        raise InputError(f"'{name}' is {array.dtype}, which cannot be compared.", "Use a model with real outputs.")
+    # NumPy's arithmetic on bfloat16 and float16 is missing or slow.
+    return array if array.dtype.kind in "biu" or array.itemsize >= 4 else array.astype(np.float32)
+
+
+def _draw_worst(tallies: Mapping[str, "_Tally"]) -> dict[str, Pictures]:
+    drawn: dict[str, Pictures] = {}
+    for tally in sorted(tallies.values(), key=lambda tally: -tally.relative_error):
+        if len(drawn) < _MOST_PICTURES and tally.worst_pair and (pictures := draw(*tally.worst_pair)):
+            drawn[tally.name] = pictures
+    return drawn
+
+
+def _find_fault(name: str, sample: _Sample) -> _Fault | None:
+    expected, actual = sample.reference[name], sample.candidate.get(name)
+    if actual is None:
+        return _Fault("shape", f"'{name}' is missing on {sample.label}.", sample.label)
+    if actual.shape != expected.shape:
+        shapes = f"shape {list(actual.shape)} on {sample.label}, but {list(expected.shape)} in the reference"
+        return _Fault("shape", f"'{name}' has {shapes}.", sample.label)
+    special = ~(np.isfinite(expected) & np.isfinite(actual))
+    ours, theirs = actual[special], expected[special]
+    wrong = ours[(ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))]
+    if not wrong.size:
+        return None
+    what = "NaN" if np.isnan(wrong).any() else "infinite" if np.isinf(wrong).any() else "finite"
+    where = f"in {wrong.size:,} of {actual.size:,} elements on {sample.label}"
+    return _Fault("finite", f"'{name}' is {what} {where}, where the reference is not.", sample.label)
+
+
+class _Tally:
+    """What is known of one output after the samples so far."""
+
+    def __init__(self, name: str, parameters: Mapping[str, Any], base: Path) -> None:
+        self.name = name
+        self.worst_pair: tuple[Array, Array, str] | None = None
+        self._parameters = parameters
+        self._mask = Mask(**parameters["mask"]) if "mask" in parameters else None
+        self._boxes = Boxes(**parameters["boxes"]) if "boxes" in parameters else None
+        custom = parameters.get("custom", {})
+        self._custom = {key: UserMetric(resolve(base, spec["file"]), key) for key, spec in custom.items()}
+        self._more_is_better = {*LOWER_LIMITS, *(key for key, spec in custom.items() if spec["bound"] == "min")}
+        self._worst: dict[str, tuple[float, str]] = {}
+        self._top_k: list[float] = []
+        self._magnitudes: list[tuple[float, float]] = []
+        self._counts = ErrorCounts()
+        self._fault: _Fault | None = None
+        self._had_elements = False
+
+    @property
+    def relative_error(self) -> float:
+        return math.inf if self._fault else self._worst.get("rel_l2", (0.0, ""))[0]
+
+    def add(self, sample: _Sample) -> None:
+        expected = sample.reference[self.name]
+        if fault := _find_fault(self.name, sample):
+            if self._fault is None:
+                self._fault = fault
+                self.worst_pair = (expected, sample.candidate.get(self.name, np.empty(0)), sample.label)
+            return
+        try:
+            values = self._measure(sample)
+        except InputError as error:
+            raise InputError(f"Output '{self.name}' on {sample.label}: {error.message}", error.fix) from error
+        if self._fault is None and self._is_worse("mean_abs", values["mean_abs"]):
+            # Copied, because a runner may write its next result into the same buffer.
+            self.worst_pair = (expected.copy(), sample.candidate[self.name].copy(), sample.label)
+        self._worst |= {key: (value, sample.label) for key, value in values.items() if self._is_worse(key, value)}
+
+    def _is_worse(self, metric: str, value: float) -> bool:
+        if metric not in self._worst:
+            return True
+        worst = self._worst[metric][0]
+        if not (math.isfinite(value) and math.isfinite(worst)):
+            return math.isfinite(worst)
+        return value < worst if metric in self._more_is_better else value > worst
+
+    def _measure(self, sample: _Sample) -> dict[str, float]:
+        expected, actual = sample.reference[self.name], sample.candidate[self.name]
+        keep = np.asarray(np.isfinite(expected))
+        if self._mask:
+            keep &= masks.select(self._mask, self.name, sample.reference, sample.inputs)
+        errors = Errors(expected.ravel(), actual.ravel()) if keep.all() else Errors(expected[keep], actual[keep])
+        self._counts.add(errors)
+        self._had_elements |= expected.size > 0
+        values = errors.metrics(self._parameters)
+        if errors.size:
+            self._magnitudes.append((errors.reference_max_abs, errors.reference_mean_abs))
+            values |= self._task_metrics(expected, actual, keep)
+        values |= self._box_metrics(sample)
+        return values | {key: function(expected, actual) for key, function in self._custom.items()}
+
+    def _task_metrics(self, expected: Array, actual: Array, keep: Array) -> dict[str, float]:
+        values, axis = {}, self._parameters.get("axis")
+        if "top_k" in self._parameters:
+            self._top_k.append(top_k_agreement(expected, actual, keep, self._parameters["top_k"], axis))
+            values["min_top_k_agreement"] = self._top_k[-1]
+        if "miou" in self._parameters:
+            values["min_miou"] = mean_iou(expected, actual, keep, axis)
+        if "epe" in self._parameters:
+            distances = end_point_errors(expected, actual, keep, axis)
+            values |= {"mean_epe": float(distances.mean()), "max_epe": float(distances.max())}
+        return values
+
+    def _box_metrics(self, sample: _Sample) -> dict[str, float]:
+        if self._boxes is None:
+            return {}
+        others = (self._boxes.logits, self._boxes.scores, self._boxes.labels)
+        if any(_find_fault(name, sample) for name in others if name is not None and name in sample.reference):
+            return {"min_box_agreement": math.nan}
+        agreement = box_agreement(sample.reference, sample.candidate, self.name, self._boxes)
+        return {} if agreement is None else {"min_box_agreement": agreement}
+
+    def _find_gap(self) -> _Fault | None:
+        """A gate that saw nothing has proven nothing."""
+        if self._had_elements and not self._magnitudes:
+            cause = "the mask selects no element" if self._mask else "the reference has no finite element"
+        elif self._boxes and "min_box_agreement" not in self._worst:
+            cause = f"no box reaches the score {self._boxes.min_score:g}"
+        else:
+            return None
+        return _Fault("coverage", f"'{self.name}' could not be judged: {cause} in any sample.", None)
+
+    def result(self, pictures: Pictures | None) -> OutputError:
+        metrics = {key: value if math.isfinite(value) else None for key, (value, _) in self._worst.items()}
+        samples = {key: label for key, (_, label) in self._worst.items()}
+        if self._top_k:
+            metrics["mean_top_k_agreement"] = math.fsum(self._top_k) / len(self._top_k)
+        if self._fault:
+            metrics = dict.fromkeys([*Errors(np.empty(0), np.empty(0)).metrics(self._parameters), *metrics])
+            samples = dict.fromkeys(metrics, self._fault.sample or "")
+        fault = self._fault or self._find_gap()
+        return OutputError(
+            metrics=metrics,
+            worst_samples=samples,
+            fault=fault.message if fault else None,
+            fault_kind=fault.kind if fault else "finite",
+            fault_sample=fault.sample if fault else None,
+            reference_max_abs=max((largest for largest, _ in self._magnitudes), default=None),
+            reference_mean_abs=max((mean for _, mean in self._magnitudes), default=None),
+            histogram=self._counts.histogram(),
+            pictures=pictures,
+        )

@@ -1,0 +1,187 @@
+"""Turns thresholds and measurements into checks. A cached run needs this, so it imports nothing slow."""
+
+import difflib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import listing
+from orchestrator.core.measurements import Check, Comparison, Latency, OutputError
+from orchestrator.core.tensors import Interface, TensorSpec
+from orchestrator.recipe.acceptance import (
+    DECIBELS,
+    LOWER_LIMITS,
+    SHARES,
+    TOLERANCE,
+    UPPER_LIMITS,
+    Acceptance,
+    OutputGate,
+)
+
+Bound = Literal["max", "min"]
+_POLYGRAPHY_TOLERANCE = 1e-5
+# Stand in for the room that a limit of "exactly equal" leaves, so that misses of it can still be ranked.
+_LEAST_ERROR = 1e-12
+_LEAST_SHARE = 1e-3
+
+
+def gates_for(acceptance: Acceptance, interface: Interface) -> dict[str, OutputGate]:
+    """The gate of each output that has one, in the model's order."""
+    for name, gate in acceptance.outputs.items():
+        key = f"acceptance.outputs.{name}"
+        if name != "*":
+            _require(name, interface.outputs, "output", "acceptance.outputs")
+        if gate.mask:
+            _require(gate.mask.input, interface.inputs, "input", f"{key}.mask")
+            _require(gate.mask.output, interface.outputs, "output", f"{key}.mask")
+        if gate.boxes:
+            for other in (gate.boxes.logits, gate.boxes.scores, gate.boxes.labels):
+                _require(other, interface.outputs, "output", f"{key}.boxes")
+    rest = acceptance.outputs.get("*")
+    gates = {spec.name: acceptance.outputs.get(spec.name, rest) for spec in interface.outputs}
+    return {name: gate for name, gate in gates.items() if gate is not None}
+
+
+def _require(name: str | None, specs: Sequence[TensorSpec], kind: str, key: str) -> None:
+    names = [spec.name for spec in specs]
+    if name is None or name in names:
+        return
+    nearest = difflib.get_close_matches(name, names, n=len(names) or 1, cutoff=0)
+    raise InputError(
+        f"{key} names the {kind} '{name}', which the model does not have.",
+        f"Use one of its {kind}s, nearest first: {listing(nearest, 8)}.",
+        code=f"unknown-{kind}",
+    )
+
+
+def metric_parameters(gates: Mapping[str, OutputGate]) -> dict[str, Any]:
+    """All that shapes a measurement, as JSON. Limits are left out, so that changing one measures nothing again.
+
+    `atol` and `rtol` are the exception: they are applied to each element, which no summary can stand in for.
+    """
+    parameters = {name: _parameters(gate) for name, gate in gates.items()}
+    return {name: values for name, values in parameters.items() if values}
+
+
+def _parameters(gate: OutputGate) -> dict[str, Any]:
+    values = gate.model_dump(mode="json", include={"mask", "boxes", "axis", "psnr_peak"}, exclude_none=True)
+    if gate.has("atol", "rtol"):
+        values["tolerance"] = {
+            "atol": _POLYGRAPHY_TOLERANCE if gate.atol is None else gate.atol,
+            "rtol": _POLYGRAPHY_TOLERANCE if gate.rtol is None else gate.rtol,
+            "stat": gate.error_stat,
+            "quantile": gate.error_quantile,
+        }
+    if gate.has("min_top_k_agreement", "mean_top_k_agreement"):
+        values["top_k"] = gate.top_k
+    if gate.has("min_miou"):
+        values["miou"] = True
+    if gate.has("mean_epe", "max_epe"):
+        values["epe"] = True
+    if gate.custom:
+        values["custom"] = {
+            metric.name: {"file": metric.file, "bound": "max" if metric.min is None else "min"}
+            for metric in gate.custom
+        }
+    return values
+
+
+def metric_files(acceptance: Acceptance) -> list[str]:
+    """The user's metric scripts, as the recipe spells them."""
+    return sorted({metric.file for gate in acceptance.outputs.values() for metric in gate.custom})
+
+
+def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | None) -> list[Check]:
+    """One check for each threshold, after one for each output that is wrong whatever its thresholds."""
+    outputs = comparison.outputs if comparison else {}
+    checks = [
+        Check(name=f"{name}.{error.fault_kind}", limit=None, value=None, status="missed", sample=error.fault_sample)
+        for name, error in outputs.items()
+        if error.fault
+    ]
+    for name, gate in gates.items():
+        checks += [_accuracy_check(name, *threshold, outputs.get(name)) for threshold in _thresholds(gate)]
+    return checks
+
+
+def _thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:
+    for key in (*UPPER_LIMITS, *LOWER_LIMITS):
+        if (limit := getattr(gate, key)) is not None:
+            yield key, limit, "max" if key in UPPER_LIMITS else "min"
+    if gate.has("atol", "rtol"):
+        yield TOLERANCE, 1.0, "max"
+    for metric in gate.custom:
+        if metric.max is not None:
+            yield metric.name, metric.max, "max"
+        if metric.min is not None:
+            yield metric.name, metric.min, "min"
+
+
+def _accuracy_check(output: str, metric: str, limit: float, bound: Bound, error: OutputError | None) -> Check:
+    name = f"{output}.{metric}"
+    if error is None:
+        return _check(name, limit, None, bound)
+    value = error.metrics.get(metric)
+    return _check(name, limit, math.nan if value is None else value, bound, error.worst_samples.get(metric))
+
+
+def _check(name: str, limit: float, value: float | None, bound: Bound = "max", sample: str | None = None) -> Check:
+    """None was not measured; NaN and infinity were, and miss."""
+    if value is None:
+        return Check(name=name, limit=limit, value=None, status="not-measured", bound=bound)
+    if not math.isfinite(value):
+        return Check(name=name, limit=limit, value=None, status="missed", bound=bound, sample=sample)
+    met = value <= limit if bound == "max" else value >= limit
+    return Check(name=name, limit=limit, value=value, status="met" if met else "missed", bound=bound, sample=sample)
+
+
+def limit_checks(
+    acceptance: Acceptance,
+    latency: Latency | None,
+    fp32_latency: Latency | None,
+    engine_bytes: int | None,
+    device_memory_bytes: int | None,
+) -> list[Check]:
+    """The checks on speed and size, each named after its key."""
+    median = latency.median if latency else None
+    fp32_median = fp32_latency.median if fp32_latency else None
+    limits: list[tuple[str, float | None, float | None, Bound]] = [
+        ("max_latency_ms", acceptance.max_latency_ms, median, "max"),
+        ("min_speedup", acceptance.min_speedup, fp32_median / median if median and fp32_median else None, "min"),
+        ("max_engine_size", acceptance.max_engine_size, engine_bytes, "max"),
+        ("max_device_memory", acceptance.max_device_memory, device_memory_bytes, "max"),
+    ]
+    return [_check(name, limit, value, bound) for name, limit, value, bound in limits if limit is not None]
+
+
+def error_ratio(checks: Sequence[Check]) -> float:
+    """The worst check's error over its limit: at most 1 exactly when all are met, infinite for one without a value.
+
+    It is roughly proportional to the numerical error, whatever the metric, so that a search can extrapolate.
+    """
+    return max(map(_check_ratio, checks), default=0.0)
+
+
+def _check_ratio(check: Check) -> float:
+    if check.value is None or check.limit is None:
+        return 0.0 if check.status == "met" else math.inf
+    ratio = metric_ratio(check.name.rpartition(".")[2], check.value, check.limit, check.bound)
+    # Rounding must not carry a value at the very limit to the wrong side of 1.
+    return min(ratio, 1.0) if check.status == "met" else max(ratio, math.nextafter(1.0, 2.0))
+
+
+def metric_ratio(metric: str, value: float, limit: float, bound: Bound) -> float:
+    """How many times larger the numerical error behind `value` is than that behind `limit`."""
+    if metric == "min_cosine":
+        return math.sqrt(max(1 - value, 0) / max(1 - limit, _LEAST_ERROR))
+    if metric in DECIBELS:
+        return math.pow(10, (limit - value) / 20)
+    if metric in SHARES:
+        return (1 - value) / max(1 - limit, _LEAST_SHARE)
+    if bound == "max" and min(value, limit) >= 0:
+        return value / max(limit, _LEAST_ERROR)
+    if bound == "min" and min(value, limit) > 0:
+        return limit / value
+    excess = value - limit if bound == "max" else limit - value
+    return max(1 + excess / max(abs(limit), _LEAST_ERROR), 0.0)

@@ -1,0 +1,76 @@
+"""Metrics that know what an output means: classes, segmentations and flow fields.
+
+`keep` has the output's shape and marks the elements that count; a position counts if any of its channels does.
+"""
+
+import numpy as np
+
+from orchestrator.core.errors import InputError
+from orchestrator.samples.store import Array
+
+
+def top_k_agreement(reference: Array, candidate: Array, keep: Array, k: int, axis: int | None) -> float:
+    """The share of the candidate's k best classes that the reference also ranks that high, ties included."""
+    if reference.dtype.kind != "f":
+        raise InputError(
+            f"top-k agreement needs class scores, but the output is {reference.dtype}.",
+            "To compare class indices, use `max_abs: 0` or `min_miou`.",
+        )
+    expected, actual = _vectors(reference, candidate, keep, -1 if axis is None else axis)
+    if k >= expected.shape[1]:
+        raise InputError(
+            f"`top_k: {k}` takes in all {expected.shape[1]} classes of shape {list(reference.shape)}, "
+            "so it could never fail.",
+            "Lower `top_k`, or set `axis` to the axis of classes.",
+        )
+    chosen = actual.argmax(axis=1)[:, None] if k == 1 else np.argpartition(-actual, k - 1, axis=1)[:, :k]
+    kth_best = np.partition(expected, -k, axis=1)[:, -k, None]
+    return float(np.mean(~(np.take_along_axis(expected, chosen, axis=1) < kth_best)))
+
+
+def mean_iou(reference: Array, candidate: Array, keep: Array, axis: int | None) -> float:
+    """Intersection over union, averaged over the classes that occur on either side."""
+    expected, actual = _class_maps(reference, candidate, keep, axis)
+    classes, indices = np.unique(np.concatenate([expected, actual]), return_inverse=True)
+    left, right = indices[: expected.size], indices[expected.size :]
+    both = np.bincount(left[left == right], minlength=classes.size)
+    return float(np.mean(both / (np.bincount(indices) - both)))
+
+
+def _class_maps(reference: Array, candidate: Array, keep: Array, axis: int | None) -> tuple[Array, Array]:
+    one_channel = axis is None and (reference.ndim < 4 or reference.shape[1] == 1)
+    if reference.dtype.kind != "f" or (one_channel and np.array_equal(reference, np.rint(reference))):
+        return reference[keep], np.rint(candidate[keep]) if candidate.dtype.kind == "f" else candidate[keep]
+    if axis is None and reference.ndim < 4:
+        raise InputError(
+            f"mIoU cannot tell which axis of shape {list(reference.shape)} holds the classes.",
+            "Set `axis`. For a binary mask, name an axis of size 1.",
+        )
+    expected, actual = _vectors(reference, candidate, keep, 1 if axis is None else axis)
+    if expected.shape[1] > 1:
+        return expected.argmax(axis=1), actual.argmax(axis=1)
+    foreground = 0.5 if expected.min() >= 0 and expected.max() <= 1 else 0.0
+    return expected[:, 0] > foreground, actual[:, 0] > foreground
+
+
+def end_point_errors(reference: Array, candidate: Array, keep: Array, axis: int | None) -> Array:
+    """The distance between the two flow vectors at each position."""
+    if axis is None:
+        usual = (1, -1) if reference.ndim >= 4 else (-1, 0, 1)[: reference.ndim]
+        axis = next((index for index in usual if reference.shape[index] == 2), None)
+    if axis is None:
+        raise InputError(
+            f"end-point error found no axis of 2 flow components in shape {list(reference.shape)}.", "Set `axis`."
+        )
+    expected, actual = _vectors(reference, candidate, keep, axis)
+    # The caller has made sure that the sides are equal wherever either is not finite.
+    difference = np.nan_to_num(np.subtract(actual, expected, dtype=np.float64))
+    return np.asarray(np.linalg.norm(difference, axis=1))
+
+
+def _vectors(reference: Array, candidate: Array, keep: Array, axis: int) -> tuple[Array, Array]:
+    """Both sides as `[positions that count, channels]`."""
+    if not -reference.ndim <= axis < reference.ndim:
+        raise InputError(f"shape {list(reference.shape)} has no axis {axis}.", "Correct `axis`, or use another metric.")
+    positions = keep.any(axis=axis)
+    return np.moveaxis(reference, axis, -1)[positions], np.moveaxis(candidate, axis, -1)[positions]

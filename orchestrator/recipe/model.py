@@ -1,144 +1,279 @@
 """The recipe format."""
 
-from typing import Literal
+import re
+import shlex
+import warnings
+from typing import Annotated, Any, Literal
 
-from orchestrator.core.tensors import Precision, Span
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+
+from orchestrator.core.errors import InputError
 from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.base import Section
+from orchestrator.recipe.gpus import find_gpu
+from orchestrator.recipe.names import check_name
+from orchestrator.recipe.shapes import Profiles, ValueRange
 from orchestrator.recipe.sources import SampleSource
+from orchestrator.recipe.spellings import PRECISION_ALIASES, ByteSize, PrecisionName, Spelled, Text, Texts, fold
 
 RECIPE_VERSION = 1
 BlockKind = Literal["layernorm", "rmsnorm", "l2norm", "groupnorm", "instancenorm", "attention", "linear-attention"]
+AS_WRITTEN = {"as_written": True}
+"""The validation context for a user's file, in which a key that is present was given on purpose."""
+
+_BLOCKS = Spelled({f"{kind}-norm": f"{kind}norm" for kind in ("layer", "rms", "l2", "group", "instance")})
+_MODES = Spelled({"strong": "strongly-typed", "stronglytyped": "strongly-typed", "float32": "fp32"})
+_RUNTIMES = Spelled({"trt": "tensorrt", "rtx": "tensorrt-rtx", "trt-rtx": "tensorrt-rtx"})
+_TYPES = Spelled(PRECISION_ALIASES)
+Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
 class Export(Section):
-    command: list[str]
+    command: Annotated[list[str], Field(min_length=1)]
     """Run in the recipe's folder, without a shell. `{output}` is the file to write, `{python}` this Python."""
-    inputs: list[str] = []
+    inputs: Texts = []
     """Files that the command reads, as globs. It runs again when one of them changes."""
+
+    @field_validator("command", mode="before", json_schema_input_type=list[str | float] | str)
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        return shlex.split(value) if isinstance(value, str) else value
 
 
 class ModelSource(Section):
-    path: str | None = None
+    path: Text | None = None
     """A path relative to the recipe, `hf://org/repo/file`, or a URL with `sha256`."""
     sha256: str | None = None
     """The model file's expected hash."""
     export: Export | None = None
     """A command that writes the model, in place of `path`. Runs code."""
-    shapes: list[dict[str, Span]] = []
+    shapes: Profiles = []
     """Shape ranges of dynamic inputs; a list gives several profiles. Default: the range that the samples span."""
-    values: dict[str, Span] = {}
+    values: dict[str, ValueRange] = {}
     """Value ranges of inputs that hold shapes. Default: the range that the samples span."""
+
+    @field_validator("sha256")
+    @classmethod
+    def _is_digest(cls, value: str | None) -> str | None:
+        digest = value and value.strip().lower().removeprefix("sha256:")
+        if digest is not None and not re.fullmatch("[0-9a-f]{64}", digest):
+            raise ValueError("a SHA-256 has 64 hexadecimal digits. `sha256sum FILE` prints it")
+        return digest
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> "ModelSource":
+        if (self.path is None) == (self.export is None):
+            raise ValueError("give exactly one of `path` and `export`")
+        if self.sha256 is None and re.match("(?!hf:)[a-z][a-z0-9+]+://", self.path or "", re.IGNORECASE):
+            raise ValueError("a model from a URL needs `sha256`, since the file there can change")
+        return self
 
 
 class Target(Section):
-    gpu: str = "auto"
+    gpu: Text = "auto"
     """A name such as `rtx-4500-ada` or `orin`, a capability such as `sm_89`, or this machine's."""
-    runtime: Literal["auto", "tensorrt", "tensorrt-rtx"] = "auto"
-    version: str = "auto"
+    runtime: Annotated[Literal["auto", "tensorrt", "tensorrt-rtx"], _RUNTIMES] = "auto"
+    """Which TensorRT builds the engine. `auto` takes an installed one that can build for the GPU."""
+    version: Text = "auto"
     """The TensorRT version to lower for, such as `"8.6"`, even where it is not installed."""
+
+    @field_validator("gpu")
+    @classmethod
+    def _is_known(cls, value: str) -> str:
+        try:
+            return "auto" if fold(value) == "auto" else find_gpu(value).name
+        except InputError as error:
+            raise ValueError(f"{error.message} {error.fix}") from None
+
+    @field_validator("version")
+    @classmethod
+    def _is_version(cls, value: str) -> str:
+        match = re.fullmatch(r"auto|v?([0-9]{1,2}(?:\.[0-9]{1,3}){0,3})(?:\.x)?", fold(value))
+        if not match:
+            raise ValueError(f"{value!r} is not a TensorRT version. Write one such as 8.6, 10.3 or 11, or auto")
+        return match[1] or "auto"
 
 
 class Override(Section):
     """All keys of a rule must match. Later rules win."""
 
-    name: str | None = None
+    name: Text | None = None
     """A glob over node names."""
-    regex: str | None = None
+    regex: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
     """A regular expression, searched for in node names."""
-    op: str | None = None
+    op: Text | None = None
     """An ONNX operator type."""
-    block: BlockKind | None = None
+    block: Annotated[BlockKind, _BLOCKS] | None = None
     """A structure, whether exported as one node or many."""
-    precision: Precision
+    precision: PrecisionName
+    """The type of the selected nodes."""
+
+    @field_validator("regex")
+    @classmethod
+    def _compiles(cls, value: str | None) -> str | None:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                re.compile(value or "")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise ValueError(f"not a regular expression: {error}. For a glob such as *Norm*, use `name`") from None
+        return value
+
+    @model_validator(mode="after")
+    def _selects(self) -> "Override":
+        if not (self.name or self.regex or self.op or self.block):
+            raise ValueError('a rule needs `name`, `regex`, `op` or `block`. To select every node, write name: "*"')
+        return self
 
 
 class SearchBudget(Section):
-    max_seconds: float = 1800
+    max_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1800
     """The search starts no further trial after this long."""
-    max_builds: int = 16
+    max_builds: Annotated[int, Field(ge=0)] = 16
     """Most engines that the search builds."""
 
 
 class PrecisionSettings(Section):
-    mode: Literal["strongly-typed", "weak-fp16", "fp32"] = "strongly-typed"
-    default: Literal["fp16", "bf16", "int8", "fp8", "as-is"] = "fp16"
-    """The type of nodes that no rule selects. Not for mode `fp32`."""
-    unquantised: Literal["fp16", "fp32"] = "fp16"
+    mode: Annotated[Literal["strongly-typed", "weak-fp16", "fp32"], _MODES] = "strongly-typed"
+    """`strongly-typed` writes types into the graph. `weak-fp16` lets TensorRT 8.6 or 10 choose, as `--fp16` does."""
+    default: Annotated[Literal["fp16", "bf16", "int8", "fp8", "as-is"], _TYPES] = "fp16"
+    """The type of nodes that no rule selects; `as-is` keeps the model's own. Not for mode `fp32`."""
+    unquantised: Annotated[Literal["fp16", "fp32"], _TYPES] = "fp16"
     """Under `int8` and `fp8`, the type of what is not quantised."""
     auto: bool = False
-    """Search for the nodes that need more precision."""
-    budget: SearchBudget = SearchBudget()
+    """Search for the nodes that need more precision. Mode `fp32` leaves nothing to search for."""
+    budget: SearchBudget = SearchBudget.model_construct()
+    """Limits on the search."""
     overrides: list[Override] = []
-    io: Literal["keep", "fp16"] = "keep"
+    """Rules that give nodes a type. All keys of a rule must match, later rules win, and the search keeps them."""
+    io: Annotated[Literal["keep", "fp16"], _TYPES] = "keep"
     """`fp16` makes the engine's FP32 inputs and outputs FP16."""
     fuse_layernorm: bool = True
     """Replace a spelled-out LayerNorm with the single operator, where the target has it."""
 
+    @field_validator("default")
+    @classmethod
+    def _suits_mode(cls, value: str, info: ValidationInfo) -> str:
+        if info.data.get("mode") == "fp32" and info.context == AS_WRITTEN:
+            raise ValueError("mode fp32 has no default type. Remove `default`, or use mode strongly-typed")
+        if info.data.get("mode") == "weak-fp16" and value in ("bf16", "fp8"):
+            raise ValueError(f"mode weak-fp16 cannot default to {value}. Use mode strongly-typed")
+        return value
+
+    @field_validator("auto")
+    @classmethod
+    def _has_work(cls, value: bool, info: ValidationInfo) -> bool:
+        return value and info.data.get("mode") != "fp32"
+
+    @field_validator("overrides")
+    @classmethod
+    def _keep_fp32(cls, rules: list[Override], info: ValidationInfo) -> list[Override]:
+        for rule in rules if info.data.get("mode") == "fp32" else []:
+            if rule.precision != "fp32":
+                raise ValueError(
+                    f"mode fp32 allows no {rule.precision} override. To lower only some nodes, use `default: as-is` "
+                    "in mode strongly-typed"
+                )
+        return rules
+
 
 class Dla(Section):
-    core: int = 0
+    core: Annotated[int, Field(ge=0, le=1)] = 0
+    """Which of the accelerators."""
     gpu_fallback: bool = True
+    """Run layers that the DLA lacks on the GPU."""
 
 
 class Builder(Section):
-    workspace: int | None = None
+    workspace: ByteSize | None = None
     """In bytes, or as `2GiB`. Default: TensorRT's."""
-    optimization_level: int | None = None
+    optimization_level: Annotated[int, Field(ge=0, le=5)] | None = None
     """0 to 5. Default: TensorRT's."""
     tf32: bool = True
-    timing_cache: str | None = None
+    """Let FP32 convolutions and matrix products round their operands to TF32."""
+    timing_cache: Text | None = None
     """A file that keeps kernel timings (TensorRT-RTX: compiled kernels) between runs."""
-    plugins: list[str] = []
+    plugins: Texts = []
     """Shared libraries to load. Runs code."""
     dla: Dla | None = None
-    hardware_compatibility: Literal["none", "ampere-plus", "same-compute-capability"] = "none"
+    """Build for a Jetson's deep learning accelerator."""
+    hardware_compatibility: Annotated[Literal["none", "ampere-plus", "same-compute-capability"], Spelled()] = "none"
+    """Which other GPUs can load the engine."""
     version_compatible: bool = False
-    timeout: float = 7200
+    """Let later releases of the same major version load the engine."""
+    timeout: Seconds = 7200
     """Seconds that one build, or one validation of an engine, may take."""
 
 
 class Reference(Section):
     """At most one key. Default: the model itself, in FP32 on ONNX Runtime."""
 
-    model: str | None = None
+    model: Text | None = None
     """Another ONNX model with the same inputs and outputs."""
-    outputs: list[str] = []
+    outputs: Texts = []
     """Stored outputs, one for each validation sample."""
-    engine: Literal["fp32"] | None = None
+    engine: Annotated[Literal["fp32"], _TYPES] | None = None
     """The FP32 engine."""
+
+    @model_validator(mode="after")
+    def _is_one(self) -> "Reference":
+        if sum(map(bool, (self.model, self.outputs, self.engine))) > 1:
+            raise ValueError("give only one of `model`, `outputs` and `engine`")
+        return self
 
 
 class Calibration(Section):
     samples: SampleSource | None = None
     """Steers ranges, scales and the search. Default: the validation samples."""
-    method: Literal["minmax", "percentile", "entropy", "mse"] = "mse"
+    method: Annotated[Literal["minmax", "percentile", "entropy", "mse"], Spelled({"min-max": "minmax"})] = "mse"
     """How INT8 and FP8 scales are chosen."""
-    percentile: float = 99.99
-    cache: str | None = None
+    percentile: Annotated[float, Field(gt=0, le=100)] = 99.99
+    """The share of values, in percent, that method `percentile` keeps in range."""
+    cache: Text | None = None
     """A TensorRT calibration cache to take scales from."""
 
 
 class Validation(Section):
     samples: SampleSource | None = None
     """Decides the verdict. Default: the calibration samples."""
-    split: float | None = None
+    split: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Hold this share of the calibration samples out for validation, in place of `samples`."""
-    seed: int = 0
+    seed: Annotated[int, Field(ge=0)] = 0
     """Seeds the split."""
+
+    @model_validator(mode="after")
+    def _is_one(self) -> "Validation":
+        if self.samples is not None and self.split is not None:
+            raise ValueError("`split` divides the calibration samples. Give it in place of `samples`, not with them")
+        return self
 
 
 class Recipe(Section):
     """One model for one target in one precision: a matrix has been expanded into several of these."""
 
-    version: int
-    name: str
+    version: Annotated[int, Field(ge=1, le=RECIPE_VERSION)]
+    """The version of the recipe format: 1."""
+    name: Annotated[Text, AfterValidator(check_name)]
     """Names the folder of results. Default: the file's stem."""
     model: ModelSource
-    target: Target = Target()
-    precision: PrecisionSettings = PrecisionSettings()
-    builder: Builder = Builder()
-    reference: Reference = Reference()
-    calibration: Calibration = Calibration()
-    validation: Validation = Validation()
+    """The ONNX model."""
+    target: Target = Target.model_construct()
+    """What the engine is for."""
+    precision: PrecisionSettings = PrecisionSettings.model_construct()
+    """The type of each node."""
+    builder: Builder = Builder.model_construct()
+    """TensorRT's options. One that the runtime lacks is an error."""
+    reference: Reference = Reference.model_construct()
+    """What outputs are compared with; at most one key. Default: the model itself, in FP32 on ONNX Runtime."""
+    calibration: Calibration = Calibration.model_construct()
+    """The samples that choices are made on."""
+    validation: Validation = Validation.model_construct()
+    """The samples that the result is judged on."""
     acceptance: Acceptance
+    """What an engine must achieve."""
+
+    @model_validator(mode="after")
+    def _has_samples(self) -> "Recipe":
+        if self.calibration.samples is None and self.validation.samples is None:
+            raise ValueError("the recipe has no samples. Add `validation: {samples: data/*.npz}`, or `calibration`")
+        return self

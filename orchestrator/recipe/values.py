@@ -1,0 +1,95 @@
+"""Turns a document into the plain data that the models validate."""
+
+import os
+import re
+import shlex
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from orchestrator.recipe.document import Fault, KeyPath, Node
+from orchestrator.recipe.environment import substitute, unset
+from orchestrator.recipe.expected import Expected
+from orchestrator.recipe.paths import resolve
+from orchestrator.recipe.yamlfile import typed
+
+# The keys that hold paths or globs, without list indices and with `/` between them.
+_PATH_KEYS = re.compile(
+    r"model/(path|export/inputs)"
+    r"|builder/(timing_cache|plugins)"
+    r"|reference/(model|outputs)"
+    r"|calibration/cache"
+    r"|(calibration|validation)/samples(/(files|loader|depends)|/inputs/[^/]*(/files)?)?"
+    r"|acceptance/outputs/[^/]*/custom/function"
+)
+_NOT_RELATIVE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|[A-Za-z][A-Za-z0-9+]+://")
+_COMMAND = ("model", "export", "command")
+
+
+class Converter:
+    """Reads the environment, types each scalar by its key, and makes inherited paths relative to `base`."""
+
+    def __init__(self, base: Path) -> None:
+        self._base = base
+        self.faults: list[Fault] = []
+
+    def convert(self, node: Node, expected: Expected, keys: KeyPath = ()) -> Any:
+        if keys == _COMMAND:
+            node = self._command(node)
+        if isinstance(node.value, dict):
+            return self._mapping(node, expected, keys)
+        if isinstance(node.value, list):
+            return [self.convert(item, expected.at(index), (*keys, index)) for index, item in enumerate(node.value)]
+        return None if node.null else self._scalar(node, node.value, expected, keys)
+
+    def _mapping(self, node: Node, expected: Expected, keys: KeyPath) -> dict[str, Any]:
+        data = {}
+        for key, child in node.entries.items():
+            wanted = expected.at(key)
+            if not child.null or not (expected.named or key in expected.fields):
+                data[key] = self.convert(child, wanted, (*keys, key))
+            elif child.empty and (expected.named or not (wanted.fields or wanted.named or wanted.listed)):
+                # A bare `max_abs:` is an unfinished line. Dropping it would drop a check.
+                self.faults.append(Fault(child.place, (*keys, key), "has no value.", "Give it one, or remove it."))
+        return data
+
+    def _scalar(self, node: Node, text: str, expected: Expected, keys: KeyPath) -> Any:
+        if fault := unset(text, node.place, keys):
+            self.faults.append(fault)
+            return text
+        text = substitute(text, node.place, keys)
+        if _PATH_KEYS.fullmatch("/".join(key.replace("/", "") for key in keys if isinstance(key, str))):
+            return self._path(node, text, keys)
+        if node.quoted or expected.takes(str):
+            return text
+        value = typed(text, lossy=expected.takes(int, float))
+        # Pydantic would take `true` for the number 1.
+        return text if isinstance(value, bool) and expected.takes(int, float) else value
+
+    def _path(self, node: Node, text: str, keys: KeyPath) -> str:
+        if re.search(r"[\x00-\x1f\x85\u2028\u2029]", text):
+            fix = "Inside double quotes, \\n and \\t are escapes. Use single quotes, or / in paths."
+            self.faults.append(Fault(node.place, keys, "the path holds a control character.", fix))
+        folder = node.place.folder
+        if folder is None or folder == self._base or not text or _NOT_RELATIVE.match(text):
+            return text
+        try:
+            # From the real folders, because `..` out of a linked folder leads to its real parent.
+            prefix = os.path.relpath(folder.resolve(), self._base.resolve())
+        except ValueError:  # another drive
+            prefix = str(folder)
+        return f"{Path(prefix).as_posix()}/{text}"
+
+    def _command(self, node: Node) -> Node:
+        """An inherited command runs in this recipe's folder, so its words that name files are made to follow."""
+        words = node.items
+        if isinstance(node.value, str):
+            try:
+                words = [Node(word, node.place, quoted=True) for word in shlex.split(node.value)]
+            except ValueError:
+                return node
+        for index, word in enumerate(words := list(words)):
+            folder = word.place.folder
+            if folder and isinstance(word.value, str) and os.path.isfile(resolve(folder, word.value)):  # noqa: PTH113
+                words[index] = replace(word, value=self._path(word, word.value, _COMMAND))
+        return node if isinstance(node.value, dict) else replace(node, value=words)

@@ -1,27 +1,19 @@
 """The recipe's description of where samples come from."""
 
-import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, FiniteFloat, model_validator
 
 from orchestrator.recipe.base import Section
+from orchestrator.recipe.spellings import Spelled, Texts, as_list, parse_shape
 
 MAX_IMAGE_SIDE = 8192
 MAX_SAMPLES = 100_000
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str | int | float) else value
-
-
-def _dimensions(value: Any) -> Any:
-    return re.split(r"\s*[xX\u00d7,]\s*", value.strip()) if isinstance(value, str) else value
-
-
 def _size(value: Any) -> Any:
-    sides = _listed(_dimensions(value))
-    if isinstance(value, bool) or not isinstance(sides, list | tuple) or len(sides) not in (1, 2):
+    sides = as_list(parse_shape(value))
+    if isinstance(value, bool) or len(sides) not in (1, 2):
         raise ValueError("a size is [height, width], 256x384 or one number")
     return sides
 
@@ -36,14 +28,6 @@ def _fraction(value: Any) -> Any:
         raise ValueError("write a number or a fraction such as 1/255") from None
 
 
-def _word(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    spellings = {"gray": "grey", "grayscale": "grey", "greyscale": "grey", "chw": "nchw", "hwc": "nhwc"}
-    spellings |= {"fp32": "float32", "float": "float32", "fp16": "float16", "half": "float16", "double": "float64"}
-    return spellings.get(value.lower(), value.lower())
-
-
 def _files(value: Any) -> Any:
     return {"files": value} if isinstance(value, str | list) else value
 
@@ -54,16 +38,15 @@ def _count(value: Any) -> Any:
     return {"count": value} if isinstance(value, int | str) else value
 
 
-Globs = Annotated[list[str], BeforeValidator(_listed, json_schema_input_type=str | list[str])]
 Size = Annotated[
     list[Annotated[int, Field(ge=1, le=MAX_IMAGE_SIDE)]],
     BeforeValidator(_size, json_schema_input_type=int | str | list[int]),
 ]
 Shape = Annotated[
-    list[Annotated[int, Field(ge=0)]], BeforeValidator(_dimensions, json_schema_input_type=str | list[int])
+    list[Annotated[int, Field(ge=0)]], BeforeValidator(parse_shape, json_schema_input_type=str | list[int])
 ]
 Fraction = Annotated[FiniteFloat, BeforeValidator(_fraction, json_schema_input_type=float | str)]
-PerChannel = Annotated[list[FiniteFloat], BeforeValidator(_listed, json_schema_input_type=float | list[float])]
+PerChannel = Annotated[list[FiniteFloat], BeforeValidator(as_list, json_schema_input_type=float | list[float])]
 RawType = Literal[
     "float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool"
 ]
@@ -80,9 +63,9 @@ class Preprocessing(Section):
     """Cut this size from the centre. One number is a square."""
     pad: Annotated[int, Field(ge=0, le=255)] | None = None
     """The grey level of the letterbox's padding. Default: 114."""
-    interpolation: Annotated[Literal["bilinear", "bicubic", "nearest"], BeforeValidator(_word)] | None = None
+    interpolation: Annotated[Literal["bilinear", "bicubic", "nearest"], Spelled()] | None = None
     """Default: `bilinear`."""
-    channels: Annotated[Literal["rgb", "bgr", "grey"], BeforeValidator(_word)] | None = None
+    channels: Annotated[Literal["rgb", "bgr", "grey"], Spelled({"gray": "grey", "grayscale": "grey"})] | None = None
     """Default: `grey` for an input of one channel, else `rgb`."""
     scale: Fraction | None = None
     """Multiplies pixels, which run from 0 to 255. A number, or a fraction such as `1/255`. Default: 1."""
@@ -90,7 +73,7 @@ class Preprocessing(Section):
     """Subtracted after scaling: one number, or one for each channel in the order of `channels`."""
     std: PerChannel | None = None
     """Divides last: one number, or one for each channel."""
-    layout: Annotated[Literal["nchw", "nhwc"], BeforeValidator(_word)] | None = None
+    layout: Annotated[Literal["nchw", "nhwc"], Spelled({"chw": "nchw", "hwc": "nhwc"})] | None = None
     """Default: what the input's shape shows, else `nchw`."""
 
     @model_validator(mode="after")
@@ -105,11 +88,13 @@ class Preprocessing(Section):
 class InputFiles(Preprocessing):
     """Files, and how to read those that do not describe a tensor themselves."""
 
-    files: Globs = []
-    """Globs, files or folders, relative to the recipe."""
+    files: """Globs, files or folders, relative to the recipe."""
     shape: Shape | None = None
     """The shape of a raw `.bin` file. Default: the input's, or `opt` where that is dynamic."""
-    dtype: Annotated[RawType, BeforeValidator(_word)] | None = None
+    dtype: (
+        Annotated[RawType, Spelled({"fp32": "float32", "fp16": "float16", "half": "float16", "bf16": "bfloat16"})]
+        | None
+    ) = None
     """The type of a raw `.bin` file, little-endian. Default: the input's."""
 
 
@@ -140,8 +125,7 @@ class SampleSource(InputFiles):
     """Files by input name, paired by file name. Keys beside `inputs` apply to each input that does not set them."""
     loader: str | None = None
     """`file.py` or `file.py:function`, yielding arrays by input name. Default function: `load_data`. Runs code."""
-    depends: Globs = []
-    """Files that the loader reads or imports. It runs again when one of them changes."""
+    depends: """Files that the loader reads or imports. It runs again when one of them changes."""
     random: Annotated[RandomData, BeforeValidator(_count, json_schema_input_type=int | RandomData)] | None = None
     """Seeded random data. A number is its `count`."""
     cast: bool = False

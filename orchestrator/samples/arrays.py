@@ -101,6 +101,9 @@ def decode_npz(file: IO[bytes], size: int, path: Path) -> Tensors:
             )
         tensors = {}
         for member in members:
+            # The other methods unpack without bound, whatever size the archive declares.
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("it is compressed in a way that NumPy does not write")
             with archive.open(member) as stream:
                 tensors[member.filename.removesuffix(".npy")] = decode_npy(stream, member.file_size, path)
         return tensors

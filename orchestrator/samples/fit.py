@@ -41,9 +41,8 @@ def pick(tensors: Tensors, specs: Sequence[TensorSpec], role: str, origin: objec
 
 def usual_shape(spec: TensorSpec, profiles: Sequence[Profile], batch: int) -> list[int]:
     """The shape of one sample of data that has none of its own, before `batch` of them are joined."""
-    shape: list[int | str] | None = next(
-        (list(profile.shapes[spec.name].opt) for profile in profiles if spec.name in profile.shapes), spec.shape
-    )
+    stated = [profile.shapes[spec.name].opt for profile in profiles if spec.name in profile.shapes]
+    shape: Sequence[int | str] | None = stated[0] if stated else spec.shape
     if shape and (batch > 1 or isinstance(shape[0], str)):
         shape = [1 if shape[0] == batch or _dynamic_batch(spec) else shape[0], *shape[1:]]
     if shape is None or any(isinstance(size, str) for size in shape):

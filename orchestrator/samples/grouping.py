@@ -1,8 +1,8 @@
 """Works out from their names which files make up one sample."""
 
-import os
 import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from orchestrator.core.errors import InputError
@@ -69,6 +69,10 @@ def _keys(name: str, files: Mapping[str, Path]) -> dict[str, str]:
 def _trimmed(keys: Mapping[str, str]) -> dict[str, str]:
     """Drop the words that all of an input's names begin or end with."""
     words = [re.findall(r"\d+|[^\W\d_]+|.", key, re.DOTALL) for key in keys]
-    start = len(os.path.commonprefix(words))
-    end = len(os.path.commonprefix([name[start:][::-1] for name in words]))
+    start = _common(words)
+    end = _common([name[start:][::-1] for name in words])
     return {"".join(name[start : len(name) - end]): label for name, label in zip(words, keys.values(), strict=True)}
+
+
+def _common(names: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda column: len(set(column)) == 1, zip(*names, strict=False))))

@@ -81,6 +81,10 @@ def _from_hub(uri: str, job: Job, beside: str | None = None) -> None:
 def _download(url: str, job: Job) -> None:
     if not url.lower().startswith(("http://", "https://")) or not job.params.get("sha256"):
         raise InputError(f"Cannot download {_public(url)}.", "Give an http or https URL together with model.sha256.")
+    if re.match(r"\w+://[^/]*@", url):
+        raise InputError(
+            f"The URL {_public(url)} holds a password.", "Use a signed URL, or download the file yourself."
+        )
     escaped = quote(url, safe="%/:=&?~#+!$,;'@()*[]")
     try:
         with urllib.request.urlopen(escaped, timeout=_SILENT_SECONDS) as response, (job.out / MODEL).open("wb") as file:

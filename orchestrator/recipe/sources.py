@@ -88,7 +88,8 @@ class Preprocessing(Section):
 class InputFiles(Preprocessing):
     """Files, and how to read those that do not describe a tensor themselves."""
 
-    files: """Globs, files or folders, relative to the recipe."""
+    files: Texts = []
+    """Globs, files or folders, relative to the recipe."""
     shape: Shape | None = None
     """The shape of a raw `.bin` file. Default: the input's, or `opt` where that is dynamic."""
     dtype: (
@@ -125,7 +126,8 @@ class SampleSource(InputFiles):
     """Files by input name, paired by file name. Keys beside `inputs` apply to each input that does not set them."""
     loader: str | None = None
     """`file.py` or `file.py:function`, yielding arrays by input name. Default function: `load_data`. Runs code."""
-    depends: """Files that the loader reads or imports. It runs again when one of them changes."""
+    depends: Texts = []
+    """Files that the loader reads or imports. It runs again when one of them changes."""
     random: Annotated[RandomData, BeforeValidator(_count, json_schema_input_type=int | RandomData)] | None = None
     """Seeded random data. A number is its `count`."""
     cast: bool = False

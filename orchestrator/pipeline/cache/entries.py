@@ -53,11 +53,14 @@ class Entries:
         self.home = root / LAYOUT
         self.folder = self.home / "entries"
         self.leases = self.home / "leases"
+        self.locks = self.home / "locks"
+        self.history = self.home / "history"
+        self.memos = self.home / "memos"
         self.digests = Digests(self.home / "digests")
         self.lease = Lease(self.leases)
 
     def lock_path(self, key: str) -> Path:
-        return self.home / "locks" / key
+        return self.locks / key
 
     def read(self, key: str) -> Entry | None:
         """None unless every file is what the manifest says."""

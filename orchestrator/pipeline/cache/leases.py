@@ -18,6 +18,7 @@ class Lease:
     """
 
     def __init__(self, leases: Path) -> None:
+        self._leases = leases
         self._folder = leases / unique_name()
         self._mutex = threading.Lock()
         self._started = False
@@ -33,7 +34,7 @@ class Lease:
     @contextmanager
     def scratch(self) -> Iterator[Path]:
         """An empty folder, which is removed afterwards unless it was renamed."""
-        with self._mutex, writing_to(self._folder.parents[2]):
+        with self._mutex, writing_to(self._leases):
             folder = self._start() / unique_name()
             folder.mkdir()
         try:

@@ -5,23 +5,20 @@
 
 import re
 import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
-from concurrent.futures import TimeoutError as FutureTimeout
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.record import Progress
+from orchestrator.pipeline.cache.deadline import within
 from orchestrator.pipeline.cache.digests import Digests, is_digest
 from orchestrator.pipeline.cache.entries import LAYOUT, Entry
 from orchestrator.pipeline.cache.files import NO_ROOM, seal, unique_name, unseal
 
 ANSWER_SECONDS = 8.0
 """How long the store may take over a list. Left alone, some clients try again for minutes."""
-
-_T = TypeVar("_T")
 
 
 class SharedCacheError(Exception):
@@ -85,7 +82,7 @@ class SharedCache:
             if self._fs is None:
                 self._fs, self._home = _connect(self.url)
         try:
-            return bytes(_within(ANSWER_SECONDS, lambda: self._fs.cat_file(f"{self._home}/entries/{key}")))
+            return bytes(within(ANSWER_SECONDS, lambda: self._fs.cat_file(f"{self._home}/entries/{key}")))
         except FileNotFoundError:
             return None
 
@@ -163,25 +160,8 @@ def _connect(url: str) -> tuple[Any, str]:
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
         options["config_kwargs"] = {"retries": {"total_max_attempts": 1}, **configured}
     fsspec.get_filesystem_class(fsspec.core.split_protocol(url.split("::")[0])[0] or "file")  # Imports are not timed.
-    fs, path = _within(ANSWER_SECONDS, lambda: fsspec.core.url_to_fs(url, **options))
+    fs, path = within(ANSWER_SECONDS, lambda: fsspec.core.url_to_fs(url, **options))
     return fs, f"{path.rstrip('/')}/{LAYOUT}"
-
-
-def _within(seconds: float, call: Callable[[], _T]) -> _T:
-    """A thread pool would wait for the abandoned call when the program exits."""
-    future: Future[_T] = Future()
-
-    def attempt() -> None:
-        try:
-            future.set_result(call())
-        except Exception as error:  # noqa: BLE001  (raised again in the caller's thread)
-            future.set_exception(error)
-
-    threading.Thread(target=attempt, daemon=True).start()
-    try:
-        return future.result(seconds)
-    except FutureTimeout:
-        raise TimeoutError(f"no answer in {seconds:g} s") from None
 
 
 def _listing(manifest: Any, key: str) -> dict[str, str] | None:

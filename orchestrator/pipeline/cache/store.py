@@ -32,7 +32,7 @@ class Cache:
         """Warnings about the shared cache."""
         self._mutex = threading.Lock()
         self._entries = Entries(self.root)
-        self.memo_dir = self._entries.home / "memos"
+        self.memo_dir = self._entries.memos
         """For small files that only save time. `cache prune` may remove them."""
         with suppress(OSError):  # Reported by the first write that matters.
             self.memo_dir.mkdir(parents=True, exist_ok=True)
@@ -95,7 +95,7 @@ class Cache:
         return taken
 
     def _history(self, scope: str, slot: str) -> Path:
-        return self._entries.home / "history" / digest_json([scope, slot])
+        return self._entries.history / digest_json([scope, slot])
 
     def _warn(self, error: SharedCacheError) -> None:
         with self._mutex:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from orchestrator.core.host import Host
 from orchestrator.core.record import Progress
+from orchestrator.engine.host import probe_host
 from orchestrator.pipeline.task import Job, Task
 
 
@@ -22,8 +23,6 @@ class LocalExecutor:
         self._host: Host | None = None
 
     def hosts(self) -> list[Host]:
-        from orchestrator.engine.host import probe_host
-
         with self._mutex:
             if self._host is None:
                 self._host = probe_host(self._memo_dir)

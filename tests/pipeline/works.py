@@ -1,0 +1,81 @@
+"""Small stages for the tests of the cache and the executors, and ways to run them."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from orchestrator.core.errors import EngineError
+from orchestrator.core.record import silent
+from orchestrator.pipeline.cache.store import Cache, Entry
+from orchestrator.pipeline.executors.local import LocalExecutor
+from orchestrator.pipeline.task import Job, Task
+
+ROOT = Path(__file__).parents[2]
+EXPECTED = {"model.engine": b"WEIGHTS", "outputs/0.bin": b"sthgiew", "outputs/empty": b""}
+"""What `shout` makes of `weights`."""
+
+
+def shout(job: Job) -> None:
+    data = job.files["model"].read_bytes()
+    (job.out / "model.engine").write_bytes(data.upper())
+    if log := job.hints.get("log"):
+        with Path(log).open("a") as file:
+            file.write(f"{os.getpid()}\n")
+    job.progress("halfway")
+    if gate := job.hints.get("gate"):
+        wait_until(Path(gate).exists)
+    (job.out / "outputs").mkdir()
+    (job.out / "outputs" / "0.bin").write_bytes(data[::-1])
+    (job.out / "outputs" / "empty").touch()
+    (job.out / "nothing").mkdir()
+
+
+def echo(job: Job) -> None:
+    print("chatter")
+    for name, path in job.files.items():
+        job.progress(f"copying {path}")
+        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, job.out / name)
+
+
+def fail(job: Job) -> None:
+    (job.out / "half").touch()
+    error = EngineError("The builder crashed.", "Try FP32.", code="builder-segfault", nodes=["/a/MatMul"])
+    error.log = "last words"
+    raise error
+
+
+def die(job: Job) -> None:
+    os._exit(1)
+
+
+def task(work: str = "shout", **fields) -> Task:
+    return Task("build", f"{__name__}:{work}", **fields)
+
+
+def run(cache: Cache, model: Path, progress=silent, *, force: bool = False, **hints) -> Entry:
+    job = task(files={"model": cache.input(model)}, hints={name: str(value) for name, value in hints.items()})
+    return cache.run(job, LocalExecutor(cache.memo_dir), progress, force=force)
+
+
+def weights(folder: Path, content: bytes = b"weights") -> Path:
+    (folder / "model.onnx").write_bytes(content)
+    return folder / "model.onnx"
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def wait_until(condition) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def python(code: str, *arguments) -> subprocess.Popen:
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.Popen(command, cwd=ROOT, stdout=subprocess.PIPE, text=True)

@@ -71,3 +71,9 @@ class RunResult(Record):
     """The engine inspector's JSON."""
     device_memory_bytes: int | None = None
     findings: list[Finding] = []
+
+
+class LoadJob(Record):
+    engine: Path
+    options: RunOptions
+    plugins: list[Path] = []

@@ -1,0 +1,149 @@
+"""Checks a built engine against the precision plan. Only the types at the edges of each kernel can be seen."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
+
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.measurements import Audit, NodeAudit, OverrideAudit
+from orchestrator.core.tensors import Precision
+from orchestrator.engine.inspector import Kernel, read_kernels
+
+Status = Literal["honoured", "violated", "not-observable"]
+
+_NARROWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
+_WORST_FIRST: tuple[Status, ...] = ("violated", "not-observable", "honoured")
+# The compiler names a kernel after the operations in it, cut to three or four letters.
+_CASTS = re.compile(r"^_+myl_\w*Cas")
+_COPIES = re.compile(r"_+myl_(Move?|Tran?|Resh?|Slic?|Conc?|Repl?|Gath?)+(_|$)")
+_COPYING_KINDS = ("reformat", "noop", "shuffle", "memcpy", "reshape", "slice", "constant")
+
+
+def audit_engine(
+    inspector: Mapping[str, Any],
+    rules: Mapping[str, Mapping[str, Precision]],
+    *,
+    plan: Mapping[str, Precision],
+    default: Precision | None,
+    weak: bool,
+    renamed: Mapping[str, str],
+) -> tuple[Audit, list[Finding]]:
+    """`rules` gives each override's nodes, and `plan` every float node's type, both under the user's names.
+
+    `renamed` maps those to the built graph's names where they differ. The engine must contain `default` somewhere.
+    """
+    engine = _Engine(read_kernels(inspector), {renamed.get(node, node): plan[node] for node in plan}, weak)
+    overrides = []
+    for rule, wanted in rules.items():
+        nodes = [engine.audit(node, renamed.get(node, node), precision) for node, precision in wanted.items()]
+        if nodes:
+            status = min((node.status for node in nodes), key=_WORST_FIRST.index)
+            overrides.append(OverrideAudit(rule=rule, status=status, nodes=nodes))
+    findings = [finding for override in overrides for finding in _override_findings(override, weak)]
+    if default:
+        findings += engine.low_precision_findings(default)
+    return Audit(overrides=overrides, kernels=len(engine.kernels), kernel_share=_shares(engine.kernels)), findings
+
+
+class _Engine:
+    def __init__(self, kernels: Sequence[Kernel], plan: Mapping[str, Precision], weak: bool) -> None:
+        self.kernels, self._plan, self._weak = kernels, plan, weak
+        # Worked out once for each kernel, since one fused region can hold thousands of nodes.
+        self._holding: dict[str, list[tuple[Kernel, set[Precision], bool]]] = defaultdict(list)
+        for kernel in kernels:
+            entry = (kernel, {plan[node] for node in kernel.nodes if node in plan}, self._may_convert(kernel))
+            for node in kernel.nodes:
+                self._holding[node].append(entry)
+
+    def audit(self, node: str, built_name: str, wanted: Precision) -> NodeAudit:
+        """Tags spill onto neighbouring kernels, so a node is decided only when its kernels agree."""
+        entries = [entry for entry in self._holding[built_name] if entry[0].types]
+        entries = [entry for entry in entries if not _only_copies(entry[0])] or entries
+        statuses = {self._judge(wanted, *entry) for entry in entries}
+        return NodeAudit(
+            node=node,
+            wanted=wanted,
+            status=statuses.pop() if len(statuses) == 1 else "not-observable",
+            seen=sorted({precision for kernel, _, _ in entries for precision in kernel.types}),
+            kernels=[kernel.name for kernel, _, _ in entries],
+        )
+
+    def low_precision_findings(self, default: Precision) -> list[Finding]:
+        if any(default in kernel.types for kernel in self.kernels):
+            return []
+        name = default.upper()
+        low = (node for node, precision in self._plan.items() if precision == default)
+        hidden = any(converts for node in low for _, _, converts in self._holding[node])
+        if hidden or not any(kernel.types for kernel in self.kernels):
+            message = f"No kernel reads or writes {name}; any {name} in this engine lies inside fused kernels."
+            severity: Literal["warning", "info"] = "warning" if self._weak else "info"
+            return [Finding(code="low-precision-not-observable", severity=severity, message=message)]
+        return [
+            Finding(
+                code="no-low-precision",
+                severity="error",
+                message=f"The engine was to be {name}, but none of its {len(self.kernels)} kernels uses {name}.",
+                fix=f"Check that the GPU has fast {name} and that the overrides leave nodes in it, or use mode fp32.",
+            )
+        ]
+
+    def _judge(self, wanted: Precision, kernel: Kernel, planned: set[Precision], converts: bool) -> Status:
+        if _is_opaque(kernel) and (self._weak or converts):
+            return "not-observable"
+        if wanted in ("int8", "fp8") and wanted in kernel.inputs:
+            return "honoured"
+        if planned - {wanted}:
+            return "not-observable"
+        if kernel.types == {wanted}:
+            return "honoured"
+        if wanted in kernel.types:
+            # In a typed graph the other type belongs to a Cast at the kernel's edge. A matrix product, though,
+            # absorbs a Cast before it by multiplying the narrower operands, so there only its inputs count.
+            elementwise = kernel.kind == "kgen" and "mha" not in kernel.name
+            return "honoured" if not self._weak and (elementwise or kernel.inputs == {wanted}) else "not-observable"
+        return "not-observable" if converts or _only_copies(kernel) else "violated"
+
+    def _may_convert(self, kernel: Kernel) -> bool:
+        """Whether types may change inside the kernel. Nodes outside the plan are the Casts and Q/DQ added for it."""
+        untagged_casts = self._weak and ("_myl" in kernel.name or _is_opaque(kernel))
+        return untagged_casts or bool(_CASTS.match(kernel.name)) or any(n not in self._plan for n in kernel.nodes)
+
+
+def _is_opaque(kernel: Kernel) -> bool:
+    """TensorRT 8.6 lists all that its compiler built as one layer."""
+    return kernel.kind == "myelin" or kernel.name.startswith("{ForeignNode")
+
+
+def _only_copies(kernel: Kernel) -> bool:
+    """Such a kernel is exact in any type, and TensorRT moves it across Casts freely."""
+    return kernel.kind in _COPYING_KINDS or bool(_COPIES.match(kernel.name))
+
+
+def _shares(kernels: Sequence[Kernel]) -> dict[str, float]:
+    counts = Counter(next((p for p in _NARROWEST_FIRST if p in kernel.types), "other") for kernel in kernels)
+    return {precision: count / len(kernels) for precision, count in counts.most_common()}
+
+
+def _override_findings(override: OverrideAudit, weak: bool) -> Iterator[Finding]:
+    if violated := [node for node in override.nodes if node.status == "violated"]:
+        names = [node.node for node in violated]
+        seen = ", ".join(sorted({precision for node in violated for precision in node.seen}))
+        yield Finding(
+            code="override-violated",
+            severity="error",
+            nodes=names,
+            message=f"The override {override.rule} asks for {violated[0].wanted}, "
+            f"but the engine runs {listing(names)} in {seen}.",
+            fix="Use mode strongly-typed." if weak else "Extend the override to the neighbouring nodes.",
+        )
+    if names := [node.node for node in override.nodes if node.status == "not-observable"]:
+        why = "Weak typing can lose overrides there." if weak else "Their types are written into the graph."
+        yield Finding(
+            code="override-not-observable",
+            severity="warning" if weak else "info",
+            nodes=names,
+            message=f"The override {override.rule} cannot be seen in the engine for {len(names)} of its "
+            f"{len(override.nodes)} nodes, which were fused or folded away: {listing(names)}. {why}",
+            fix="Use mode strongly-typed on TensorRT 10 or later." if weak else None,
+        )

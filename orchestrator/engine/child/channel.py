@@ -1,0 +1,58 @@
+"""The child's two ways out: events for the parent, and the log."""
+
+import os
+import threading
+import time
+from contextlib import suppress
+from typing import BinaryIO
+
+from orchestrator.core.record import Record
+from orchestrator.engine.protocol import Event, Failure
+
+_STEP_SECONDS = 0.1
+
+
+class Channel:
+    """TensorRT calls back from threads of its own, so every method may be called from any."""
+
+    def __init__(self, events: BinaryIO) -> None:
+        self._events = events
+        self._lock = threading.Lock()
+        self._last_step = 0.0
+
+    @classmethod
+    def take_over_stdout(cls) -> "Channel":
+        """From here on, whatever a library prints lands in the log."""
+        events = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        events.write(b"\n")
+        return cls(events)
+
+    def log(self, line: str) -> None:
+        """Unbuffered, so that a crash loses nothing."""
+        with suppress(OSError):
+            os.write(2, line.encode(errors="replace") + b"\n")
+
+    def phase(self, text: str) -> None:
+        self.log(f"== {text}")
+        self._last_step = 0.0
+        self._send(Event(phase=text))
+
+    def step(self, text: str, *, always: bool = False) -> None:
+        """Steps that come faster than anyone can read are dropped."""
+        now = time.monotonic()
+        if always or now - self._last_step >= _STEP_SECONDS:
+            self._last_step = now
+            self._send(Event(step=text))
+
+    def result(self, result: Record) -> None:
+        self._send(Event(result=result.model_dump(mode="json")))
+
+    def fail(self, failure: Failure) -> None:
+        self.log(f"== {failure.code}: {failure.message}")
+        self._send(Event(failure=failure))
+
+    def _send(self, event: Event) -> None:
+        with self._lock:
+            self._events.write(event.model_dump_json(exclude_defaults=True).encode() + b"\n")
+            self._events.flush()

@@ -1,0 +1,39 @@
+"""Reads why a build failed out of TensorRT's errors."""
+
+import re
+from typing import Any
+
+from orchestrator.core.errors import EngineError
+from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.network import inputs_of, layers, node_of, nodes_named, outputs_of
+
+_TYPE_REFUSED = re.compile(
+    r"HW-specific datatypes: (?P<compiler>\w+)"
+    r"|(?P<named>FP32|FP16|BF16|INT8|FP8)\b[^.]* (?:is not supported|requires? hardware|not supported on)"
+)
+_COMPILER_NAMES = {"b16": "BF16", "fp8_e4m3": "FP8"}
+# All that TensorRT-RTX 1.4 says of an INT8 convolution is an assertion that lists the other types.
+_CONVOLUTION_TYPE_CHECK = re.compile(r"cudnn_impl.*CHECK\(dtype ==")
+
+
+def build_error(adapter: Adapter, network: Any) -> EngineError:
+    reason = adapter.reason()
+    nodes = nodes_named(network, reason)
+    if refused := _TYPE_REFUSED.search(reason):
+        name = refused["named"] or _COMPILER_NAMES.get(refused["compiler"], refused["compiler"])
+        message = f"{adapter.title} cannot build {name} here for this target. It said: {reason}"
+        return EngineError(message, code="unsupported-type", nodes=nodes)
+    if _CONVOLUTION_TYPE_CHECK.search(reason) and (quantised := _quantised_convolutions(network)):
+        message = f"{adapter.title} cannot build INT8 convolutions. It said: {reason}"
+        fix = "Use TensorRT-RTX 1.7 or TensorRT, or fp8, or an override `{op: Conv, precision: fp16}`."
+        return EngineError(message, fix, code="unsupported-type", nodes=quantised)
+    return EngineError(reason, nodes=nodes)
+
+
+def _quantised_convolutions(network: Any) -> list[str]:
+    dequantised = {outputs_of(layer)[0].name for layer in layers(network) if layer.type.name == "DEQUANTIZE"}
+    return [
+        node_of(layer) or layer.name
+        for layer in layers(network)
+        if layer.type.name.endswith("CONVOLUTION") and any(t.name in dequantised for t in inputs_of(layer))
+    ]

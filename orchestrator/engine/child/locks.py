@@ -1,0 +1,74 @@
+"""What children share with every other process on the machine: the GPU, and cache files."""
+
+import os
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+
+from orchestrator.core.findings import Finding
+from orchestrator.engine.child.channel import Channel
+from orchestrator.engine.child.gpu import Gpu
+
+
+@contextmanager
+def gpu_lock(gpu: Gpu, channel: Channel, *, exclusive: bool) -> Iterator[None]:
+    """Any number may compile and infer at once, but timing has the GPU to itself. Death releases the lock."""
+    # Not TMPDIR, which differs between the users and the CI jobs of one machine.
+    folder = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
+    path = folder / f"trt-recipe-gpu-{gpu.bus_id.replace(':', '-')}.lock"
+    channel.phase("waiting for the GPU")
+    if sys.platform == "win32":
+        from filelock import FileLock
+
+        with FileLock(path) if exclusive else nullcontext():  # Windows has no shared lock.
+            yield
+        return
+    import fcntl
+
+    descriptor = _open_for_all(path)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _open_for_all(path: Path) -> int:
+    """Reading is enough to lock, and Linux refuses O_CREAT on another user's file in a sticky folder."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
+    except FileExistsError:
+        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
+    os.fchmod(descriptor, 0o444)
+    return descriptor
+
+
+def read_cache(path: Path) -> bytes:
+    """Needs no lock, because the file is only ever replaced whole."""
+    return path.read_bytes() if path.is_file() else b""
+
+
+def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[Finding]:
+    """Replace the file with what `merge` makes of its present contents. A cache is not worth failing for."""
+    from filelock import FileLock
+
+    partial = path.with_name(f"{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(path.with_name(f"{path.name}.lock")):
+            partial.write_bytes(merge(read_cache(path)))
+            partial.replace(path)
+    except OSError as error:
+        return [Finding(code="timing-cache", message=f"The cache {path} could not be written: {error}")]
+    return []
+
+
+def unusable_cache(path: Path, runtime: str) -> Finding:
+    """Such a file is left alone: it may serve another machine, or be no cache at all."""
+    return Finding(
+        code="timing-cache",
+        message=f"{path} is not a cache that {runtime} can use on this GPU, so it was neither read nor written.",
+        fix="Delete it, or give builder.timing_cache a file for each GPU and TensorRT version.",
+    )

@@ -1,0 +1,68 @@
+"""The child process: reads one job, does it, and dies with its parent."""
+
+import ctypes
+import faulthandler
+import importlib
+import os
+import signal
+import sys
+import threading
+import traceback
+
+from orchestrator.core.errors import InputError, TrtRecipeError
+from orchestrator.core.record import Record
+from orchestrator.engine.child.channel import Channel
+from orchestrator.engine.jobs import BuildJob, LoadJob, RunJob
+from orchestrator.engine.protocol import Failure, ProbeJob
+
+# Named, not imported, so that a probe or a build does not wait for NumPy.
+_WORK: dict[str, tuple[type[Record], str, str, str]] = {
+    "build": (BuildJob, "build", "build", "build-failed"),
+    "run": (RunJob, "run", "run", "run-failed"),
+    "load": (LoadJob, "run", "load", "context-failed"),
+    "probe-gpu": (ProbeJob, "probe", "probe_gpu", "run-failed"),
+    "probe-runtime": (ProbeJob, "probe", "probe_runtime", "run-failed"),
+}
+_PR_SET_PDEATHSIG = 1
+
+
+def main() -> None:
+    _die_cleanly()
+    channel = Channel.take_over_stdout()
+    request = sys.stdin.buffer.readline()
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    job_type, module, function, code = _WORK[sys.argv[1]]
+    try:
+        job = job_type.model_validate_json(request)
+        getattr(importlib.import_module(f"{__package__}.{module}"), function)(job, channel)
+    except TrtRecipeError as error:
+        bad_input = isinstance(error, InputError)
+        channel.fail(
+            Failure(code=error.code, message=error.message, fix=error.fix, nodes=error.nodes, bad_input=bad_input)
+        )
+    except Exception as error:  # noqa: BLE001 - the bindings raise anything, and the parent must hear of it
+        traceback.print_exc()
+        fix = "Check the free space and the permissions there." if isinstance(error, OSError) else None
+        channel.fail(Failure(code=code, message=f"{type(error).__name__}: {error}", fix=fix))
+    # TensorRT's and CUDA's destructors crash when Python's shutdown runs them in the wrong order.
+    sys.stdout.flush()
+    os._exit(0)
+
+
+def _die_cleanly() -> None:
+    """Die at once on Ctrl-C or with the parent, even inside TensorRT, and leave a stack in the log but no core."""
+    faulthandler.enable(all_threads=False)
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+    if sys.platform == "linux":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        # Sent when the thread that started this process ends; that thread waits for it, so never too soon.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def _exit_with_parent() -> None:
+    """For other systems, and for a parent that died before `prctl`: its end of the pipe closes."""
+    os.read(0, 1)
+    os._exit(1)

@@ -1,0 +1,71 @@
+"""Parses a model into a TensorRT network, and maps what TensorRT says of layers back to ONNX nodes."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.errors import EngineError
+from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.inspector import tagged_nodes
+from orchestrator.engine.jobs import BuildOptions
+
+
+def parse(adapter: Adapter, network: Any, model: Path, options: BuildOptions) -> Any:
+    """Returns the parser, which owns the weights and so must outlive the build."""
+    parser = adapter.trt.OnnxParser(network, adapter.logger)
+    if options.version_compatible or options.hardware_compatibility != "none":
+        # The plugin that 8.6 uses by default is not portable.
+        parser.set_flag(adapter.trt.OnnxParserFlag.NATIVE_INSTANCENORM)
+    # An empty file, and some garbage, parse "successfully" into a network without outputs.
+    if parser.parse_from_file(str(model)) and network.num_outputs:
+        return parser
+    errors = [parser.get_error(index) for index in range(parser.num_errors)]
+    if not errors:
+        message = adapter.reason() if adapter.errors else "the file holds no graph with outputs"
+        raise EngineError(message, "Check that the file is a whole ONNX model.", code="parse-error")
+    nodes = dict.fromkeys(filter(None, (_node_of(error, model) for error in errors)))
+    operator = errors[0].node_operator() if hasattr(errors[0], "node_operator") else ""
+    message = f"{operator}: {errors[0].desc()}" if operator else errors[0].desc()
+    raise EngineError(message, code="parse-error", nodes=list(nodes))
+
+
+def _node_of(error: Any, model: Path) -> str | None:
+    if hasattr(error, "node_name"):
+        return str(error.node_name())
+    if error.node() < 0:
+        return None
+    import onnx
+
+    nodes = onnx.load(model, load_external_data=False).graph.node  # 8.6 gives only an index.
+    return str(nodes[error.node()].name) if error.node() < len(nodes) else None
+
+
+def layers(network: Any) -> Iterator[Any]:
+    return (network.get_layer(index) for index in range(network.num_layers))
+
+
+def inputs_of(owner: Any) -> list[Any]:
+    """Of a layer or a network, without the optional inputs that were left out."""
+    return [tensor for index in range(owner.num_inputs) if (tensor := owner.get_input(index)) is not None]
+
+
+def outputs_of(layer: Any) -> list[Any]:
+    return [layer.get_output(index) for index in range(layer.num_outputs)]
+
+
+def node_of(layer: Any) -> str | None:
+    """None for constants and for the helper layers that the parser adds."""
+    return next(iter(tagged_nodes(getattr(layer, "metadata", ""))), None)
+
+
+def nodes_named(network: Any, message: str) -> list[str]:
+    """The nodes whose layers an error message names."""
+    # The ends of a fused region say nothing about which of the nodes between them is at fault.
+    text = re.sub(r"\{ForeignNode\[.*?\.\.\..*?\]\}", "", message)
+    named = (
+        node_of(layer)
+        for layer in layers(network)
+        if layer.name in text and re.search(rf"(?<![\w/.]){re.escape(layer.name)}(?![\w/]|\.\w)", text)
+    )
+    return list(dict.fromkeys(filter(None, named)))

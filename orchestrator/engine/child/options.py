@@ -1,0 +1,76 @@
+"""Applies builder options. One that this TensorRT lacks is an error, where TensorRT would warn or say nothing."""
+
+from typing import Any
+
+from orchestrator.core.findings import Finding
+from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.gpu import Gpu
+from orchestrator.engine.jobs import BuildOptions
+
+
+def configure(adapter: Adapter, builder: Any, config: Any, options: BuildOptions) -> None:
+    trt = adapter.trt
+    config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # The audit needs types and node names.
+    if options.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, options.workspace)
+    if options.optimization_level is not None:
+        if not hasattr(config, "builder_optimization_level") or options.optimization_level not in range(6):
+            fix = "builder.optimization_level takes 0 to 5, from TensorRT 8.6 on."
+            raise adapter.lacks(f"optimisation level {options.optimization_level}", fix)
+        config.builder_optimization_level = options.optimization_level
+    if not options.tf32:
+        config.clear_flag(trt.BuilderFlag.TF32)
+    if options.typing == "weak":
+        _allow_precisions(adapter, config, options)
+    if options.dla_core is not None:
+        _use_dla(adapter, builder, config, options)
+    _make_portable(adapter, config, options)
+
+
+def tf32_findings(adapter: Adapter, gpu: Gpu | None, options: BuildOptions) -> list[Finding]:
+    if options.tf32:
+        return []
+    if adapter.is_rtx:
+        message = f"builder.tf32: false has no effect on {adapter.title}, which may still round FP32 products to TF32."
+        return [Finding(code="tf32-no-effect", message=message, fix="For true FP32, use target.runtime: tensorrt.")]
+    if gpu and float(gpu.capability) < 8:
+        message = f"builder.tf32: false has no effect on the {gpu.name}, which has no TF32."
+        return [Finding(code="tf32-no-effect", severity="info", message=message)]
+    return []
+
+
+def _allow_precisions(adapter: Adapter, config: Any, options: BuildOptions) -> None:
+    flags = adapter.trt.BuilderFlag
+    for precision in options.allowed:
+        # 8.6 names FP8 but cannot build it; it came to work with BF16.
+        if precision in ("bf16", "fp8") and not hasattr(flags, "BF16"):
+            raise adapter.lacks(precision.upper(), "Use fp16 or int8, or TensorRT 10 or later.")
+        if precision != "fp32":
+            config.set_flag(getattr(flags, precision.upper()))
+    if options.pins:
+        config.set_flag(flags.OBEY_PRECISION_CONSTRAINTS)
+
+
+def _use_dla(adapter: Adapter, builder: Any, config: Any, options: BuildOptions) -> None:
+    if options.dla_core not in range(builder.num_DLA_cores):
+        what = f"DLA core {options.dla_core} here, where it finds {builder.num_DLA_cores} DLA cores"
+        raise adapter.lacks(what, "Remove builder.dla, or build on a Jetson that has that core.")
+    config.default_device_type = adapter.trt.DeviceType.DLA
+    config.DLA_core = options.dla_core
+    if options.gpu_fallback:
+        config.set_flag(adapter.trt.BuilderFlag.GPU_FALLBACK)
+
+
+def _make_portable(adapter: Adapter, config: Any, options: BuildOptions) -> None:
+    trt = adapter.trt
+    if (name := options.hardware_compatibility) != "none":
+        level = getattr(getattr(trt, "HardwareCompatibilityLevel", None), name.upper().replace("-", "_"), None)
+        if level is None or adapter.is_rtx:
+            fix = "Remove builder.hardware_compatibility. TensorRT-RTX takes its GPU from target.gpu."
+            raise adapter.lacks(f"hardware compatibility {name}", fix if adapter.is_rtx else "Use a newer TensorRT.")
+        config.hardware_compatibility_level = level
+    if options.version_compatible:
+        # TensorRT-RTX has the flag, but its packages lack the lean runtime that such a plan embeds.
+        if adapter.is_rtx or not hasattr(trt.BuilderFlag, "VERSION_COMPATIBLE"):
+            raise adapter.lacks("version-compatible engines", "Remove builder.version_compatible.")
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)

@@ -1,0 +1,73 @@
+"""Weak typing: holds every layer that a node became to the node's precision."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.tensors import Precision
+from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.network import inputs_of, layers, node_of, outputs_of
+
+_FLOAT_TYPES: dict[Precision, str] = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16"}
+# These set types themselves, and TensorRT rejects a constraint that disagrees with them.
+_CONVERTERS = {"CAST", "QUANTIZE", "DEQUANTIZE"}
+
+
+def pin_layers(adapter: Adapter, network: Any, model: Path, pins: Mapping[str, Precision]) -> int:
+    """Returns how many layers were pinned. INT8 and FP8 need no pins: the graph's Q/DQ nodes decide them."""
+    wanted = {node: _FLOAT_TYPES[precision] for node, precision in pins.items() if precision in _FLOAT_TYPES}
+    if not wanted:
+        return 0
+    if "BF16" in wanted.values() and not hasattr(adapter.trt.DataType, "BF16"):
+        raise adapter.lacks("BF16", "Use fp16 or fp32, or TensorRT 10 or later.")
+    owned = layers_by_node(network, model)
+    constants = {outputs_of(layer)[0].name: layer for layer in layers(network) if layer.type.name == "CONSTANT"}
+    pinned = 0
+    for node, type_name in wanted.items():
+        chosen = owned.get(node, [])
+        if type_name == "FLOAT":  # Or the builder may round the node's constants to FP16 on their way in.
+            chosen += [constants[t.name] for layer in chosen for t in inputs_of(layer) if t.name in constants]
+        pinned += sum(_pin(layer, getattr(adapter.trt.DataType, type_name)) for layer in chosen)
+    return pinned
+
+
+def layers_by_node(network: Any, model: Path) -> dict[str, list[Any]]:
+    """Helper layers carry no metadata, so they are found by walking back from a node's outputs to its inputs."""
+    import onnx_ir as ir
+
+    owned: dict[str, list[Any]] = {}
+    helpers = {}
+    for layer in layers(network):
+        if owner := node_of(layer):
+            owned.setdefault(owner, []).append(layer)
+        elif layer.type.name != "CONSTANT":
+            helpers.update({tensor.name: layer for tensor in outputs_of(layer)})
+    nodes = list(ir.load(model).graph.all_nodes())
+    in_model = {value.name for node in nodes for value in node.outputs}
+    for node in nodes:
+        mine = owned.setdefault(node.name or "", [])
+        pending = [value.name for value in node.outputs]
+        pending += [tensor.name for layer in mine for tensor in inputs_of(layer) if tensor.name not in in_model]
+        while pending:
+            if (helper := helpers.pop(pending.pop(), None)) is not None:
+                mine.append(helper)
+                pending += [tensor.name for tensor in inputs_of(helper) if tensor.name not in in_model]
+    return owned
+
+
+def _pin(layer: Any, dtype: Any) -> bool:
+    """`precision` governs the arithmetic and the output type the result; an overflowing chain needs both."""
+    outputs = [index for index, tensor in enumerate(outputs_of(layer)) if _holds_floats(tensor)]
+    reads_floats = any(map(_holds_floats, inputs_of(layer)))
+    kind = layer.type.name
+    compares = kind == "ELEMENTWISE" and reads_floats
+    if kind in _CONVERTERS or (kind == "IDENTITY" and not reads_floats) or not (outputs or compares):
+        return False
+    layer.precision = dtype
+    for index in outputs:
+        layer.set_output_type(index, dtype)
+    return True
+
+
+def _holds_floats(tensor: Any) -> bool:
+    return tensor.dtype.name in _FLOAT_TYPES.values() and not tensor.is_shape_tensor

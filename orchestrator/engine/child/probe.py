@@ -1,0 +1,66 @@
+"""Each probe reports its part of a `Host`."""
+
+from importlib.util import find_spec
+
+from orchestrator.core.errors import EngineError
+from orchestrator.core.host import Device, Host, Runtime
+from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.channel import Channel
+from orchestrator.engine.child.gpu import NoGpuError, open_gpu
+from orchestrator.engine.child.locks import gpu_lock
+from orchestrator.engine.child.trial import try_gpu
+from orchestrator.engine.driver import installed_driver
+from orchestrator.engine.protocol import MODULES, TITLES, ProbeJob
+from orchestrator.engine.triage import NO_MEMORY
+
+
+def probe_gpu(_: ProbeJob, channel: Channel) -> None:
+    channel.phase("looking for a GPU")
+    driver = installed_driver()
+    try:
+        gpu = open_gpu()
+    except NoGpuError as error:
+        # Without a driver, or with every GPU hidden, that is no fault.
+        expected = driver is None or any(word in error.message for word in ("NoDevice", "no CUDA-capable device"))
+        channel.result(Host(problems=[] if expected else [f"CUDA does not work with driver {driver}: {error.message}"]))
+        return
+    cuda = f"CUDA {gpu.cuda_version // 1000}.{gpu.cuda_version % 1000 // 10}"
+    device = Device(name=gpu.name, capability=gpu.capability, driver=driver or cuda, memory_bytes=gpu.memory_bytes)
+    channel.result(Host(device=device, cuda=gpu.backend))
+
+
+def probe_runtime(job: ProbeJob, channel: Channel) -> None:
+    assert job.runtime
+    title = TITLES[job.runtime]
+    spec = find_spec(MODULES[job.runtime])
+    if spec is None or spec.origin is None:  # The latter is a mere folder of that name.
+        channel.result(Host())
+        return
+    channel.phase(f"importing {title}")
+    try:
+        adapter = Adapter(job.runtime, channel)
+    except (ImportError, OSError) as error:
+        absent = isinstance(error, ModuleNotFoundError) and error.name == MODULES[job.runtime]
+        channel.result(Host(problems=[] if absent else [f"{title} is installed but cannot be imported: {error}"]))
+        return
+
+    def report(refusal: str | None, *, passing: bool) -> None:
+        runtime = Runtime(kind=job.runtime, version=adapter.version, refusal=refusal)
+        channel.result(Host(runtimes=[runtime], problems=[f"{adapter.title}: {refusal}"] if passing else []))
+
+    if not job.with_gpu:
+        report(None, passing=False)
+        return
+    report("it crashed or hung on a test engine", passing=True)  # Stands if nothing follows.
+    refusal = _refusal(adapter, channel)
+    report(refusal, passing=bool(refusal and (NO_MEMORY.search(refusal) or "navailable" in refusal)))
+
+
+def _refusal(adapter: Adapter, channel: Channel) -> str | None:
+    try:
+        gpu = open_gpu()
+        with gpu_lock(gpu, channel, exclusive=False):
+            gpu.activate()
+            return try_gpu(adapter, gpu)[1]
+    except EngineError as error:
+        return f"the GPU is unavailable: {error.message}"

@@ -1,0 +1,47 @@
+"""Builds and runs engines, each in a child process of its own. Safe to call from several threads at once."""
+
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from orchestrator.core.host import RuntimeKind
+from orchestrator.core.record import Progress, silent
+from orchestrator.engine.jobs import BuildJob, BuildResult, LoadJob, RunJob, RunOptions, RunResult
+from orchestrator.engine.process import run_child, stop_children
+from orchestrator.engine.protocol import TITLES
+from orchestrator.engine.triage import explain
+
+__all__ = ["build_engine", "check_loads", "run_engine", "stop_children"]
+
+
+def build_engine(job: BuildJob, progress: Progress = silent) -> BuildResult:
+    """Write `model.engine` and `build.log`. Raises EngineError, or InputError for an option that cannot be met."""
+    outcome = run_child("build", job, job.folder / "build.log", job.timeout, progress)
+    if outcome.result is None:
+        (job.folder / "model.engine").unlink(missing_ok=True)
+        raise explain(outcome, TITLES[job.options.runtime], "build-failed")
+    return BuildResult.model_validate(outcome.result)
+
+
+def run_engine(job: RunJob, progress: Progress = silent) -> RunResult:
+    """Write the outputs of every sample. Raises EngineError, or InputError for a sample that does not fit."""
+    outcome = run_child("run", job, job.log, job.timeout, progress)
+    if outcome.result is None:
+        raise explain(outcome, TITLES[job.options.runtime], "run-failed")
+    return RunResult.model_validate(outcome.result)
+
+
+def check_loads(
+    engine: Path,
+    runtime: RuntimeKind,
+    plugins: Sequence[Path] = (),
+    version_compatible: bool = False,
+    timeout: float = 7200,
+) -> None:
+    """Raise EngineError unless this machine can load the engine and create a context for it."""
+    options = RunOptions(runtime=runtime, version_compatible=version_compatible)
+    job = LoadJob(engine=engine, options=options, plugins=list(plugins))
+    with tempfile.TemporaryDirectory(prefix="trt-recipe-") as folder:
+        outcome = run_child("load", job, Path(folder) / "load.log", timeout, silent)
+    if outcome.result is None:
+        raise explain(outcome, TITLES[runtime], "context-failed")

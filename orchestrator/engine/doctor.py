@@ -1,0 +1,108 @@
+"""Checks what engines need of a machine, and says how to repair what is missing."""
+
+from collections.abc import Iterator
+from importlib import metadata
+from importlib.util import find_spec
+from typing import Literal
+
+from orchestrator.core.host import Host
+from orchestrator.core.record import Record
+from orchestrator.engine.driver import installed_driver
+from orchestrator.engine.host import probe_host
+from orchestrator.engine.protocol import TITLES
+
+_INSTALL_TENSORRT = (
+    "pip install 'trt-recipe[tensorrt]', or 'trt-recipe[rtx]', which also builds without a GPU. "
+    "On a Jetson, create the environment with --system-site-packages."
+)
+_ONNXRUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
+_FIRST_CUDA_13_DRIVER = 580
+
+
+class Examination(Record):
+    """A `warning` limits what this machine can do; a `problem` is something installed that does not work."""
+
+    name: str
+    status: Literal["ok", "warning", "problem"]
+    detail: str
+    fix: str | None = None
+
+
+def examine() -> list[Examination]:
+    host = probe_host(None)
+    driver = host.device.driver if host.device else installed_driver()
+    return [_driver(driver), _gpu(host, driver), _bindings(host, driver), *_tensorrt(host), _onnxruntime()]
+
+
+def _driver(driver: str | None) -> Examination:
+    if driver:
+        return Examination(name="driver", status="ok", detail=f"NVIDIA driver {driver}")
+    fix = "Install NVIDIA's driver (580 or later for CUDA 13). In a container, start it with --gpus all."
+    return Examination(name="driver", status="warning", detail="No NVIDIA driver is loaded.", fix=fix)
+
+
+def _gpu(host: Host, driver: str | None) -> Examination:
+    if device := host.device:
+        detail = f"{device.name}, compute capability {device.capability}, {device.memory_bytes / 2**30:.0f} GiB"
+        return Examination(name="GPU", status="ok", detail=detail)
+    return Examination(
+        name="GPU",
+        status="warning",
+        detail="No GPU can be reached, so accuracy is emulated and latency is not measured.",
+        fix="Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        if driver
+        else "Run on a machine with an NVIDIA GPU for proof.",
+    )
+
+
+def _bindings(host: Host, driver: str | None) -> Examination:
+    name = "CUDA bindings"
+    installed = _installed("cuda-bindings", "pycuda")
+    listed = ", ".join(f"{package} {version}" for package, version in installed.items())
+    if problems := [problem for problem in host.problems if problem.startswith("CUDA")]:
+        branch = driver.partition(".")[0] if driver else ""
+        major = "12" if branch.isdigit() and int(branch) < _FIRST_CUDA_13_DRIVER else "13"
+        fix = f"pip install 'cuda-bindings=={major}.*' to match the driver, or 'trt-recipe[pycuda]'."
+        return Examination(name=name, status="problem", detail=" ".join(problems), fix=fix)
+    if host.cuda or installed:
+        return Examination(name=name, status="ok", detail=listed or str(host.cuda))
+    detail = "Neither cuda-bindings nor pycuda is installed, so no engine can run."
+    return Examination(name=name, status="warning", detail=detail, fix="pip install cuda-bindings")
+
+
+def _tensorrt(host: Host) -> Iterator[Examination]:
+    for runtime in host.runtimes:
+        name, detail = TITLES[runtime.kind], runtime.version
+        if runtime.refusal and host.device:
+            fix = "Install a release that supports this GPU. TensorRT-RTX 1.4 runs on an H100, which 1.7 refuses."
+            detail += f" cannot run engines on the {host.device.name}: {runtime.refusal}"
+            yield Examination(name=name, status="problem", detail=detail, fix=fix)
+        else:
+            yield Examination(name=name, status="ok", detail=detail)
+    reported = [runtime.refusal for runtime in host.runtimes if runtime.refusal]
+    broken = [p for p in host.problems if p.startswith("TensorRT") and not p.endswith(tuple(reported))]
+    for problem in broken:
+        yield Examination(name="TensorRT", status="problem", detail=problem, fix=f"Reinstall it: {_INSTALL_TENSORRT}")
+    if not host.runtimes and not broken:
+        detail = "None is installed, so the typed ONNX is written but no engine is built."
+        yield Examination(name="TensorRT", status="warning", detail=detail, fix=_INSTALL_TENSORRT)
+
+
+def _onnxruntime() -> Examination:
+    name = "ONNX Runtime"
+    installed = _installed(*_ONNXRUNTIMES)
+    listed = " and ".join(f"{package} {version}" for package, version in installed.items())
+    spec = find_spec("onnxruntime")
+    if len(installed) > 1:
+        detail = f"{listed} are both installed, and they overwrite each other's files."
+    elif spec is None or spec.origin is None:
+        detail = f"{listed} has lost its files, as when a rival package is removed." if listed else "Not installed."
+    else:
+        return Examination(name=name, status="ok", detail=listed or spec.origin)
+    wanted = "onnxruntime-gpu" if "onnxruntime-gpu" in installed else "onnxruntime"
+    removal = f"pip uninstall -y {' '.join(installed)} && " if installed else ""
+    return Examination(name=name, status="problem", detail=detail, fix=f"{removal}pip install {wanted}")
+
+
+def _installed(*packages: str) -> dict[str, str]:
+    return {package: found.version for package in packages for found in list(metadata.distributions(name=package))[:1]}

@@ -1,0 +1,86 @@
+"""Turns the end of a failed child into an error that says what happened, where, and what to try."""
+
+import re
+import signal
+
+from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
+from orchestrator.core.findings import listing
+from orchestrator.engine.process import Outcome
+from orchestrator.engine.protocol import Failure, layer_named
+
+_REDUCE = "`trt-recipe reduce` shrinks the model to the nodes that fail."
+_CRASH = f"Try a lower builder.optimization_level, FP32 for the nodes near that layer, or another TensorRT. {_REDUCE}"
+_FIXES = {
+    "segfault": _CRASH,
+    "abort": _CRASH,
+    "out-of-memory": "Set a smaller builder.workspace or smaller maximum shapes, or run fewer jobs at once.",
+    "killed": "Check the memory and time limits of the job or container, and run again.",
+    "timeout": "Raise builder.timeout, or lower builder.optimization_level and keep a builder.timing_cache.",
+    "parse-error": "Replace the operator in the export, load a plugin for it (builder.plugins) or use another runtime.",
+    "build-failed": f"Replace the nodes in the export, keep them in FP32, or try another runtime. {_REDUCE}",
+    "unsupported-type": "Give these nodes another precision, or use a runtime and target that have this one.",
+    "context-failed": f"Build on this GPU with this TensorRT; if it was, try another TensorRT release. {_REDUCE}",
+    "run-failed": f"Check that the samples lie within model.shapes, or try another TensorRT release. {_REDUCE}",
+}
+NO_MEMORY = re.compile(r"out of memory|OutOfMemory|OUT_OF_MEMORY|bad_alloc|MemoryError|MemoryAllocation", re.I)
+_BAD_ACCESS = {"SIGSEGV", "SIGBUS"}
+_SELF_INFLICTED = {"SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"}
+_WINDOWS_STATUS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000409: "SIGABRT"}
+
+
+def explain(outcome: Outcome, runtime: str, default_code: str) -> TrtRecipeError:
+    """`runtime` is the name to blame, and `default_code` the code of a failure that nothing else describes."""
+    failure = outcome.failure
+    if failure and failure.bad_input:
+        return InputError(failure.message, failure.fix, code=failure.code, nodes=failure.nodes)
+    if failure:
+        exhausted = NO_MEMORY.search(failure.message)
+        code, verb = ("out-of-memory", "ran out of memory") if exhausted else (failure.code, "failed")
+        sentences = [f"{runtime} {verb} while {outcome.phase}: {failure.message.rstrip('.')}."]
+    else:
+        failure = Failure(code=default_code, message="")
+        code, verb = _death(outcome, default_code)
+        sentences = [f"{runtime} {verb} while {outcome.phase}."]
+    if failure.nodes:
+        sentences.append(f"Nodes: {listing(failure.nodes)}.")
+    if layer := _last_layer(outcome.log):
+        sentences.append(f"Last layer seen: {layer}.")
+    elif default_code == "build-failed":
+        sentences.append("Last layer seen: none.")
+    error = EngineError(" ".join(sentences), failure.fix or _FIXES[code], code=code, nodes=failure.nodes)
+    error.log = outcome.log
+    return error
+
+
+def _death(outcome: Outcome, default_code: str) -> tuple[str, str]:
+    """The code and the words for a child that ended without saying why."""
+    if outcome.timed_out:
+        return "timeout", f"timed out after {outcome.timeout:g} s"
+    name = _signal_name(outcome.returncode)
+    if name in _BAD_ACCESS:
+        return "segfault", f"crashed with a segmentation fault ({name})"
+    if name == "SIGKILL" and outcome.kernel_ran_out_of_memory:
+        return "out-of-memory", "was killed (SIGKILL) because the machine ran out of memory"
+    if name and name not in _SELF_INFLICTED:
+        suspects = ", by a person, a scheduler or a memory limit," if name == "SIGKILL" else ""
+        return "killed", f"was killed ({name}){suspects}"
+    last_words = outcome.log[-4000:]
+    if NO_MEMORY.search(last_words):
+        return "out-of-memory", "ran out of memory"
+    if name:
+        return "abort", f"aborted ({name})"
+    last_line = last_words.strip().rpartition("\n")[2]
+    return default_code, f"exited with status {outcome.returncode}" + (f" ({last_line})" if last_line else "")
+
+
+def _signal_name(returncode: int) -> str | None:
+    if returncode >= 0:
+        return _WINDOWS_STATUS.get(returncode)
+    return next((known.name for known in signal.Signals if known == -returncode), f"signal {-returncode}")
+
+
+def _last_layer(log: str) -> str | None:
+    for line in reversed(log.splitlines()):
+        if layer := layer_named(line):
+            return f"{layer} (by the parser)" if "Parsing node" in line else layer
+    return None

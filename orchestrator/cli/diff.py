@@ -1,0 +1,42 @@
+"""The `diff` command."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.core.errors import InputError
+
+
+def diff(
+    before: Annotated[Path, typer.Argument(help="The baseline: a report.json, or the folder that holds it.")],
+    after: Annotated[Path, typer.Argument(help="The report to judge against it.")],
+    accuracy_margin: Annotated[str, typer.Option(help="How much an error may grow, as 10% or 0.1.")] = "10%",
+    latency_margin: Annotated[str, typer.Option(help="How much the median latency may grow.")] = "5%",
+    as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
+) -> None:
+    """Compare two reports: accuracy, latency, plan and toolchain. Exits with 1 on a regression."""
+    from rich.console import Console
+
+    from orchestrator.report.diff import diff_reports, load_report
+    from orchestrator.report.diff_terminal import render
+
+    margins = _share(accuracy_margin, "--accuracy-margin"), _share(latency_margin, "--latency-margin")
+    result = diff_reports(load_report(before), load_report(after), *margins)
+    if as_json:
+        typer.echo(result.model_dump_json(indent=1).encode())
+    else:
+        Console().print(render(result), soft_wrap=True)
+    if result.regressed:
+        raise typer.Exit(1)
+
+
+def _share(text: str, flag: str) -> float:
+    try:
+        share = float(text.removesuffix("%")) / (100 if text.endswith("%") else 1)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share < math.inf:
+        raise InputError(f"{flag} is '{text}', which is not a margin.", "Write a share of 0 or more, as 10% or 0.1.")
+    return share

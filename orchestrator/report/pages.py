@@ -1,0 +1,13 @@
+"""The files that present a report."""
+
+from pathlib import Path
+
+from orchestrator.core.report import Report
+from orchestrator.report import junit, markdown, webpage
+
+
+def write_pages(report: Report, folder: Path) -> None:
+    """No page shows `stages` or `artifacts`, so a run that differs only in those can reuse them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for name, render in (("report.html", webpage.render), ("report.md", markdown.render), ("junit.xml", junit.render)):
+        (folder / name).write_text(render(report), encoding="utf-8", newline="\n")

@@ -1,0 +1,202 @@
+"""A report's content as plain tables, which the terminal, Markdown and HTML each lay out in their own way."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from orchestrator.core.measurements import Latency
+from orchestrator.core.report import Report
+from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
+
+Facts = list[tuple[str, str]]
+_STATISTICS = ("max_abs", "mean_abs", "median_abs", "p90_abs", "p95_abs", "p99_abs", "min_cosine")
+
+
+class Table(NamedTuple):
+    headers: Sequence[str]
+    kinds: str
+    """A letter for each column: `t` text, `i` an identifier, `n` a number, `s` a status word."""
+    rows: Sequence[Sequence[str]]
+
+    def first(self, most: int) -> "Table":
+        """At most this many rows, and one that says what is left out."""
+        rest = len(self.rows) - most
+        note = [f"and {rest:,} more in report.json", *[""] * (len(self.headers) - 1)]
+        return self._replace(rows=[*self.rows[:most], note]) if rest > 0 else self
+
+
+def checks(report: Report) -> Table:
+    """Misses come first, so that no shortened table hides one."""
+    ordered = sorted(report.checks, key=lambda check: check.status != "missed")
+    rows = [(check.name, *check_figures(check), check.status, check.sample or "") for check in ordered]
+    return Table(("Check", "Measured", "Limit", "Status", "Worst sample"), "innsi", rows)
+
+
+def errors(report: Report) -> Table:
+    rows = [(name, *_statistics(metrics)) for name, metrics in report.outputs.items()]
+    return Table(("Output", *_STATISTICS), "i" + "n" * len(_STATISTICS), rows)
+
+
+def _statistics(metrics: Mapping[str, float | None]) -> list[str]:
+    return ["not finite" if metrics.get(key, 0) is None else number(metrics.get(key)) for key in _STATISTICS]
+
+
+def extremes(report: Report) -> Table:
+    """The best and the worst case, around this plan."""
+    rows = []
+    if found := report.diagnosis:
+        cases = (
+            ("best: all FP32", found.best_case, found.best_case_evidence),
+            ("this plan", report.outputs, report.evidence),
+            ("worst: all low precision", found.worst_case, "emulation"),
+        )
+        for name in {**found.best_case, **found.worst_case}:
+            for case, outputs, evidence in cases:
+                if name in outputs:
+                    rows.append((name, case, EVIDENCE[evidence], *_statistics(outputs[name])))
+    return Table(("Output", "Case", "Evidence", *_STATISTICS), "itt" + "n" * len(_STATISTICS), rows)
+
+
+def node_errors(report: Report) -> Table:
+    """The most blamed first; nodes whose result is not finite keep the graph's order, since the first is the cause."""
+    nodes = sorted(
+        report.diagnosis.nodes if report.diagnosis else [],
+        key=lambda node: (-(node.blame or 0), node.relative_error is not None, -(node.relative_error or 0)),
+    )
+    rows = [
+        (
+            node.node,
+            node.op,
+            "not finite" if node.relative_error is None else number(node.relative_error),
+            MISSING if node.blame is None else f"{node.blame:.1%}",
+        )
+        for node in nodes
+    ]
+    return Table(("Node", "Operator", "Relative error", "Blame"), "itnn", rows)
+
+
+def overrides(report: Report) -> Table:
+    rows = [
+        (rule.rule, rule.status, f"{sum(node.status == 'honoured' for node in rule.nodes)} of {len(rule.nodes)}")
+        for rule in (report.audit.overrides if report.audit else [])
+    ]
+    return Table(("Override", "Audit", "Nodes proven"), "isn", rows)
+
+
+def candidates(report: Report) -> Table:
+    rows = [
+        (
+            str(index),
+            tried.label,
+            EVIDENCE[tried.evidence],
+            f"{tried.raised_nodes:,}",
+            number(tried.error_ratio),
+            number(tried.latency_ms),
+            "chosen" if tried.chosen else "met" if tried.passed else "missed",
+        )
+        for index, tried in enumerate(report.candidates, 1)
+    ]
+    return Table(("#", "Candidate", "Evidence", "Nodes raised", "Error / limit", "ms", "Result"), "nttnnns", rows)
+
+
+def speedup(report: Report) -> float | None:
+    fp32 = report.fp32_latency_ms.median if report.fp32_latency_ms else None
+    return fp32 / report.latency_ms.median if fp32 and report.latency_ms.median else None
+
+
+def overall_facts(report: Report) -> Facts:
+    """Speed, size and precision, a line each."""
+    gain, plan, audit = speedup(report), report.plan, report.audit
+    return _present(
+        {
+            "Latency": _latency(report.latency_ms),
+            "FP32 engine": report.fp32_latency_ms and _latency(report.fp32_latency_ms),
+            "Speed-up": gain and f"{gain:.2f}x over the FP32 engine",
+            "Engine size": report.engine_bytes and size(report.engine_bytes),
+            "Device memory": report.device_memory_bytes and size(report.device_memory_bytes),
+            **dict(plan_facts(report)[:3] if plan else []),
+            "Kernels": audit and _shares(audit.kernel_share),
+        }
+    )
+
+
+def plan_facts(report: Report) -> Facts:
+    plan, audit = report.plan, report.audit
+    if plan is None:
+        return []
+    default = "" if plan.mode == "fp32" else f", default {plan.default}"
+    return [
+        ("Precision", f"{plan.mode}{default}, lowered to {plan.lowering.replace('-', ' ')}"),
+        *_present(
+            {
+                "Nodes": counts(plan.nodes),
+                "Conv, MatMul": counts(plan.heavy_nodes),
+                "Fused": plan.fused_layernorms and counted(plan.fused_layernorms, "LayerNorm"),
+                "Kernels": audit and audit.kernel_share and f"{audit.kernels:,}: {_shares(audit.kernel_share)}",
+            }
+        ),
+    ]
+
+
+def timing_facts(report: Report) -> Facts:
+    latency = report.latency_ms
+    copies = f"{number(latency.copy_in)} ms in, {number(latency.copy_out)} ms out; not part of the latency"
+    return _present(
+        {
+            "Latency": _latency(latency),
+            "FP32 engine": report.fp32_latency_ms and _latency(report.fp32_latency_ms),
+            "Throughput": latency.throughput_per_s and f"{number(latency.throughput_per_s)} inferences a second",
+            "Copies": (latency.copy_in or latency.copy_out) and copies,
+            "Shapes": ", ".join(f"{name} {shape}" for name, shape in latency.shapes.items()),
+            "Method": latency.method and f"{latency.method}; {counted(latency.iterations, 'iteration')}",
+        }
+    )
+
+
+def toolchain_facts(report: Report) -> Facts:
+    tools = report.toolchain
+    return _present(
+        {
+            "Target": _gpu(tools.target_gpu, tools.target_capability),
+            "Runtime": " ".join(filter(None, (tools.runtime, tools.runtime_version))),
+            "Ran on": _gpu(tools.gpu, tools.gpu_capability),
+            "Driver": tools.driver,
+            "Platform": tools.platform,
+            "TF32": None if tools.tf32 is None else "on" if tools.tf32 else "off",
+            "Hardware compatibility": tools.hardware_compatibility != "none" and tools.hardware_compatibility,
+            "Version compatible": tools.version_compatible and "yes",
+            **tools.libraries,
+        }
+    )
+
+
+def interface(report: Report) -> Table:
+    rows = []
+    sides = (("input", report.interface.inputs), ("output", report.interface.outputs)) if report.interface else ()
+    for side, specs in sides:
+        for spec in specs:
+            spans = [span for profile in report.profiles if (span := profile.shapes.get(spec.name))]
+            shape = "unknown" if spec.shape is None else f"[{', '.join(map(str, spec.shape))}]"
+            ranges = "; ".join(f"{span.min} / {span.opt} / {span.max}" for span in spans)
+            rows.append((spec.name, side, spec.dtype, shorten(shape, 120), ranges))
+    return Table(("Tensor", "Side", "Type", "Shape", "Profile: min / opt / max"), "ittii", rows)
+
+
+def counts(by_type: Mapping[str, int]) -> str:
+    return ", ".join(f"{count:,} {name}" for name, count in sorted(by_type.items(), key=lambda item: -item[1]))
+
+
+def _shares(by_type: Mapping[str, float]) -> str:
+    return ", ".join(f"{share:.0%} {name}" for name, share in sorted(by_type.items(), key=lambda item: -item[1]))
+
+
+def _latency(latency: Latency) -> str | None:
+    figures = {"median": latency.median, "p95": latency.p95, "p99": latency.p99}
+    return ", ".join(f"{name} {number(ms)} ms" for name, ms in figures.items() if ms is not None)
+
+
+def _gpu(name: str | None, capability: str | None) -> str | None:
+    return f"{name} (compute capability {capability})" if name and capability else name or capability
+
+
+def _present(facts: Mapping[str, object]) -> Facts:
+    return [(label, str(text)) for label, text in facts.items() if text]

@@ -1,0 +1,72 @@
+"""Runs graphs on ONNX Runtime."""
+
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime as ort
+
+from orchestrator.core.errors import InputError
+from orchestrator.graph.files import save_model
+from orchestrator.samples.store import Array, Tensors
+
+CPU = "CPUExecutionProvider"
+CUDA = "CUDAExecutionProvider"
+
+
+class CannotRunError(InputError):
+    default_code = "onnxruntime-failed"
+
+
+class Session:
+    """Runs a graph exactly as written, node by node in its order."""
+
+    def __init__(self, path: Path, label: str, provider: str = CPU) -> None:
+        self._label = label
+        options = ort.SessionOptions()
+        # Optimisation would remove the round trips of an emulation, and rearrange a reference's arithmetic.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # The default order leaves reductions for last, and so keeps every tensor that one of them reads.
+        options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False  # it would double the arena on the second run
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
+        with self._failing("load"):
+            self._session = ort.InferenceSession(path, options, providers=providers, enable_fallback=False)
+        self.provider: str = self._session.get_providers()[0]
+        self._inputs = {entry.name: entry.type for entry in self._session.get_inputs()}
+        self._outputs = [entry.name for entry in self._session.get_outputs()]
+
+    def run(self, feed: Mapping[str, Array]) -> Tensors:
+        with self._failing("run"):
+            inputs = {
+                name: np.asarray(feed[name], np.float32 if kind == "tensor(float)" else None)
+                for name, kind in self._inputs.items()
+            }
+            # The results point into the session's arena, and would keep all of it alive.
+            return dict(zip(self._outputs, map(np.array, self._session.run(None, inputs)), strict=True))
+
+    def close(self) -> None:
+        del self._session
+
+    @contextmanager
+    def _failing(self, verb: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # noqa: BLE001 - ONNX Runtime's exceptions share no base class
+            detail = " ".join(str(error).split())[-500:]
+            raise CannotRunError(f"ONNX Runtime cannot {verb} {self._label}: {detail}") from None
+
+
+@contextmanager
+def open_session(model: ir.Model, label: str, provider: str = CPU) -> Iterator[Session]:
+    with tempfile.TemporaryDirectory(prefix="trt-recipe-") as scratch:
+        session = Session(save_model(model, Path(scratch), inline_limit=0), label, provider)
+        try:
+            yield session
+        finally:
+            session.close()

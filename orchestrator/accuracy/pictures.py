@@ -29,14 +29,11 @@ def draw(reference: Array, candidate: Array, sample: str) -> Pictures | None:
     step = -(-max(worst.shape) // _MOST_SIDE)
     small, other = expected[row, ::step, ::step], actual[row, ::step, ::step]
     worst = _largest_of_blocks(worst, step)
-    return Pictures(
-        sample=sample,
-        reference=_png(_colours(small, small), np.isfinite(small).all(axis=-1)),
-        candidate=_png(_colours(other, small), np.isfinite(other).all(axis=-1)),
-        # The root keeps the bulk of the error visible beside a few outliers.
-        difference=_png(_heat(np.sqrt(worst / (largest or 1))), np.isfinite(worst)),
-        difference_max=largest,
-    )
+    sides = np.stack([small, other])
+    left, right = _pngs(_colours(sides, small), np.isfinite(sides).all(axis=-1))
+    # The root keeps the bulk of the error visible beside a few outliers.
+    (heat,) = _pngs(_heat(np.sqrt(worst[None] / (largest or 1))), np.isfinite(worst[None]))
+    return Pictures(sample=sample, reference=left, candidate=right, difference=heat, difference_max=largest)
 
 
 def _image_axes(array: Array) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
@@ -73,7 +70,7 @@ def _largest_of_blocks(plane: Array, step: int) -> Array:
 
 
 def _colours(image: Array, reference: Array) -> Array:
-    """`[height, width, channels]` as RGB from 0 to 1."""
+    """`[..., channels]` as RGB from 0 to 1."""
     channels = image.shape[-1]
     is_class_map = channels == 1 and reference.dtype.kind in "iu" and reference.dtype != np.uint8
     image, reference = (np.nan_to_num(side.astype(np.float64), posinf=0, neginf=0) for side in (image, reference))
@@ -85,7 +82,7 @@ def _colours(image: Array, reference: Array) -> Array:
         length = np.linalg.norm(image, axis=-1) / (np.linalg.norm(reference, axis=-1).max() or 1)
         direction = np.arctan2(image[..., 1], image[..., 0]) / (2 * np.pi)
         return np.asarray(1 - np.clip(length, 0, 1)[..., None] * (1 - _hue(direction)))
-    return np.broadcast_to((image - reference.min()) / (np.ptp(reference) or 1), (*image.shape[:2], 3))
+    return np.broadcast_to((image - reference.min()) / (np.ptp(reference) or 1), (*image.shape[:-1], 3))
 
 
 def _hue(turns: Array) -> Array:
@@ -94,12 +91,17 @@ def _hue(turns: Array) -> Array:
 
 def _heat(level: Array) -> Array:
     stops = np.linspace(0, 1, len(_HEAT))
-    return np.stack([np.interp(np.nan_to_num(level), stops, channel / 255) for channel in _HEAT.T], axis=-1)
+    steps = np.round(np.nan_to_num(level, posinf=1) * 32) / 32  # few colours make a small file
+    return np.stack([np.interp(steps, stops, channel / 255) for channel in _HEAT.T], axis=-1)
 
 
-def _png(rgb: Array, finite: Array) -> str:
+def _pngs(rgb: Array, finite: Array) -> list[str]:
+    """The pictures share one palette, or equal values would look different."""
     pixels = (np.clip(rgb, 0, 1) * 255).round().astype(np.uint8)
     pixels[~finite] = _NOT_FINITE
-    file = io.BytesIO()
-    Image.fromarray(pixels).quantize(128, Image.Quantize.MAXCOVERAGE).save(file, "PNG")
-    return base64.b64encode(file.getvalue()).decode("ascii")
+    count, height, width = finite.shape
+    strip = Image.fromarray(np.concatenate(pixels)).quantize(256, Image.Quantize.MAXCOVERAGE)
+    files = [io.BytesIO() for _ in range(count)]
+    for index, file in enumerate(files):
+        strip.crop((0, index * height, width, (index + 1) * height)).save(file, "PNG")
+    return [base64.b64encode(file.getvalue()).decode("ascii") for file in files]

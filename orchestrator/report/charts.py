@@ -9,7 +9,8 @@ from orchestrator.core.measurements import Check, Histogram
 from orchestrator.core.report import Candidate, TensorRange
 from orchestrator.report.wording import EVIDENCE, number, shorten
 
-_FP16_LIMITS = {"FP16 largest: 65,504": 65504.0, "FP16 smallest normal: 6.1e-05": 2.0**-14}
+_FP16_LIMITS = {"FP16 largest: 65504": 65504.0, "FP16 smallest normal: 6.1e-05": 2.0**-14}
+_OWN_RANGE = {"bf16": ", which has FP32's range", "int8": ", scaled to fit", "fp8": ", scaled to fit"}
 _MOST_POINTS = 600
 _MOST_BARS = 48
 
@@ -110,7 +111,7 @@ def ranges(tensors: Sequence[TensorRange]) -> Chart | None:
         size = "not finite" if tensor.max_abs is None else number(tensor.max_abs)
         tip = f"{shorten(tensor.node, 160)}: {size} ({tensor.precision})"
         marks.append(Mark(x(100 * (index + 0.5) / len(tensors)), y(sizes[index]), tensor.precision, tip))
-    legend = {mark.style: f"runs in {mark.style}" for mark in marks}
+    legend = {mark.style: f"runs in {mark.style}{_OWN_RANGE.get(mark.style, '')}" for mark in marks}
     return Chart(x, y, "position in the graph (%)", "largest magnitude", marks, dict(_FP16_LIMITS), legend=legend)
 
 

@@ -21,6 +21,7 @@ _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|:(?=//)|(?<![^\W_])_|_(?![^\W_])")
 def render(report: Report) -> str:
     findings = wording.ordered_findings(report)
     hashes = [(f"SHA-256 of {name}", digest) for name, digest in report.hashes.items()]
+    overrides = report.diagnosis.overrides if report.diagnosis else None
     blocks = [
         f"## {_mark(report.verdict)}{report.verdict.upper()}: {_text(wording.title(report))}",
         f"**Result:** {_text(wording.headline(report))}",
@@ -30,7 +31,7 @@ def render(report: Report) -> str:
         _section(f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})", _table(tables.errors(report))),
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
         f"And {len(findings) - _MOST_FINDINGS} more in report.json." if len(findings) > _MOST_FINDINGS else "",
-        _section("Overrides to paste under `precision:`", _fenced(report.diagnosis and report.diagnosis.overrides)),
+        _section("Overrides to paste under `precision:`", _fenced(overrides)),
         _folded("Best and worst case", _table(tables.extremes(report))),
         _folded("Audit of overrides", _table(tables.overrides(report))),
         _folded("Candidates tried", _table(tables.candidates(report))),

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.core.measurements import Latency
-from orchestrator.core.report import Report
+from orchestrator.core.report import Evidence, Report
 from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
 
 Facts = list[tuple[str, str]]
@@ -44,10 +44,11 @@ def extremes(report: Report) -> Table:
     """The best and the worst case, around this plan."""
     rows = []
     if found := report.diagnosis:
-        cases = (
-            ("best: all FP32", found.best_case, found.best_case_evidence),
+        low = report.plan.default if report.plan else "low"
+        cases: tuple[tuple[str, Mapping[str, Mapping[str, float | None]], Evidence], ...] = (
+            ("best: all fp32", found.best_case, found.best_case_evidence),
             ("this plan", report.outputs, report.evidence),
-            ("worst: all low precision", found.worst_case, "emulation"),
+            (f"worst: all {low}", found.worst_case, "emulation"),
         )
         for name in {**found.best_case, **found.worst_case}:
             for case, outputs, evidence in cases:

@@ -45,7 +45,7 @@ def number(value: float | None, digits: int = 3) -> str:
     if 0.99 < value < 1:
         # A cosine's news is in the digits after the nines.
         digits += min(int(-math.log10(1 - value)) - 1, 10)
-    return f"{value:,.0f}" if 10**digits <= abs(value) + 0.5 < 1e7 else f"{value:.{digits}g}"
+    return f"{value:.0f}" if 10**digits <= abs(value) + 0.5 < 1e7 else f"{value:.{digits}g}"
 
 
 def size(count: float, digits: int = 3) -> str:
@@ -111,7 +111,7 @@ def evidence(report: Report) -> str:
         return f"Measured on imported outputs, which were produced elsewhere{samples}."
     if report.evidence == "emulation":
         return f"CPU emulation{samples}. No engine ran, and an engine's error may be larger."
-    return "None: no outputs were measured."
+    return "No outputs were measured."
 
 
 def ordered_findings(report: Report) -> list[Finding]:

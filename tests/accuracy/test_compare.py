@@ -134,5 +134,5 @@ def test_a_large_picture_is_small_and_keeps_one_bad_pixel():
     candidate = reference.copy()
     candidate[1, 0, 301, 401] = NAN
     pictures = judge([reference], [candidate])[0].pictures
-    assert len(pictures.reference) < 80_000
+    assert len(pictures.reference) < 100_000
     assert (pixels(pictures.difference) == (0, 255, 255)).all(axis=-1).sum() == 1

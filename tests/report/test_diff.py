@@ -1,0 +1,100 @@
+import json
+
+import pytest
+import typer
+from typer.testing import CliRunner
+
+from orchestrator.cli.diff import diff
+from orchestrator.core.errors import InputError
+from orchestrator.core.measurements import Check, Latency
+from orchestrator.core.report import PlanGroup, Toolchain
+from orchestrator.report.diff import diff_reports, load_report
+from tests.report.examples import BARE_ERROR, example
+
+BASE = example()
+
+
+def changed(**fields):
+    return BASE.model_copy(update=fields)
+
+
+def regressions(after, before=BASE):
+    result = diff_reports(before, after, 0.1, 0.05)
+    assert result.regressed == bool(result.regressions)
+    return result.regressions
+
+
+def test_only_growth_past_the_margin_regresses():
+    assert regressions(BASE) == regressions(example(noise=0.0109)) == regressions(example(noise=0.001)) == []
+    assert regressions(example(noise=0.0112)) == ["flow.mean_abs", "flow.p99_abs"]
+    assert regressions(changed(latency_ms=Latency(median=5.25, p99=50))) == []
+    assert regressions(changed(latency_ms=Latency(median=5.3))) == ["latency_ms.median"]
+
+
+@pytest.mark.parametrize(
+    ("metric", "good", "bad"),
+    [("min_cosine", 0.99999, 0.99998), ("min_snr_db", 60, 58), ("min_miou", 1, 0.99), ("own", 5, 4), ("own", 5, None)],
+)
+def test_metrics_where_more_is_better(metric, good, bad):
+    checks = [Check(name=f"y.{metric}", limit=0.5, value=1, status="met", bound="min")]
+    better, worse = (changed(outputs={"y": {metric: value}}, checks=checks) for value in (good, bad))
+    assert regressions(worse, better) == [f"y.{metric}"]
+    assert regressions(better, worse) == []
+
+
+def test_a_worse_verdict_or_a_new_miss_regresses_whatever_the_margin():
+    assert diff_reports(BASE, example(noise=0.05), 100, 100).regressions == ["verdict", "flow.mean_abs"]
+    assert regressions(BARE_ERROR) == ["verdict"]
+    assert regressions(BASE, BARE_ERROR) == []
+
+
+def test_unlike_figures_are_not_judged_and_the_reason_is_given():
+    emulated = example(noise=0.001, evidence="emulation", verdict="unverified", latency_ms=Latency())
+    result = diff_reports(emulated, BASE, 0.1, 0.05)
+    assert not result.regressed
+    assert {figure.status for figure in result.accuracy} == {"not-comparable"}
+    assert "evidence differs (CPU emulation and engine)" in result.notes[0]
+
+    result = diff_reports(BASE, changed(toolchain=Toolchain(gpu="Other"), latency_ms=Latency(median=50)), 0.1, 0.05)
+    assert not result.regressed
+    assert "Latency is not judged: the GPUs differ (Some GPU and Other)." in result.notes
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "Cannot read"),
+        (b"<html>", "not JSON"),
+        (b"\x80\x81", "not JSON"),
+        (b"[]", "not a report"),
+        (b'{"version": 1}', "name: Field required"),
+        (b'{"version": 99}', "Upgrade"),
+    ],
+)
+def test_a_file_that_is_no_report(tmp_path, content, cause):
+    if content:
+        (tmp_path / "report.json").write_bytes(content)
+    with pytest.raises(InputError, match=cause):
+        load_report(tmp_path)
+
+
+def test_the_command(tmp_path):
+    plan = BASE.plan.model_copy(
+        update={"groups": [*BASE.plan.groups, PlanGroup(precision="fp32", reason="", nodes=["n"])]}
+    )
+    upgraded = BASE.toolchain.model_copy(update={"runtime_version": "11.1"})
+    BASE.save(tmp_path / "report.json")
+    changed(latency_ms=Latency(median=6), plan=plan, toolchain=upgraded).save(tmp_path / "new.json")
+    app = typer.Typer()
+    app.command()(diff)
+
+    def run(*flags):
+        return CliRunner().invoke(app, [str(tmp_path), str(tmp_path / "new.json"), *flags])
+
+    result = run()
+    assert result.exit_code == 1
+    for line in ("+20%  regressed", "margin 5%", "1 node: fp16 -> fp32 (n)", "Runtime: tensorrt 10.3 -> tensorrt 11.1"):
+        assert line in result.stdout
+    assert [run("--latency-margin", margin).exit_code for margin in ("25%", "0.25", "15%")] == [0, 0, 1]
+    assert json.loads(run("--json").stdout)["regressions"] == ["latency_ms.median"]
+    assert "not a margin" in str(run("--accuracy-margin", "nan").exception)

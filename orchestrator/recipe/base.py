@@ -8,4 +8,4 @@ from orchestrator.core.record import Record
 class Section(Record):
     """Refuses unknown keys. Attribute docstrings become the schema's descriptions."""
 
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)

@@ -56,7 +56,7 @@ def unknown_key(place: Place, keys: KeyPath, known: Sequence[str]) -> Fault:
     if ":" in key:
         fix = "Put a space after the colon."
     elif key.isdigit():
-        fix += " Write decimals with a point, and put lists in []."
+        fix = "A comma ends a value here. Write decimals with a point, and put lists in []."
     return Fault(place, keys, "unknown key.", fix)
 
 
@@ -86,6 +86,8 @@ def _fault(detail: ErrorDetails, document: Node, root: Expected) -> Fault:
 def _choose(given: str, keys: KeyPath, choices: list[str]) -> str:
     if keys[-2:] == ("precision", "default") and given.lower() in ("fp32", "float32"):
         return "For FP32 throughout, write `mode: fp32`. To lower only the nodes of overrides, `default: as-is`."
+    if keys[-2:] == ("precision", "mode") and given.lower() in ("fp16", "bf16", "int8", "fp8"):
+        return f"Write `default: {given.lower()}`. The modes are {', '.join(choices)}."
     close = nearest(given, choices)
     return (f"Did you mean `{close[0]}`? " if close else "") + f"Use one of {', '.join(choices)}."
 

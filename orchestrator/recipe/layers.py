@@ -57,11 +57,12 @@ def make_room(below: Node, section: str, key: str, node: Node) -> Node:
     """Take out of a section what would contradict a key that a higher layer gives it."""
     rivals = _RIVALS.get(section, ())
     if key in rivals and not node.null:
-        return below.without(*(rival for rival in rivals if rival != key))
+        kept = (key, "depends") if key == "loader" else (key,)
+        return below.without(*(other for other in (*rivals, "depends") if other not in kept))
     if (section, key) == ("precision", "mode") and _is_fp32(node):
         if rules := below.get("overrides"):
-            kept = [rule for rule in rules.items if _is_fp32(rule.get("precision") or node)]
-            below = below.put("overrides", replace(rules, value=kept))
+            exact = [rule for rule in rules.items if _is_fp32(rule.get("precision") or node)]
+            below = below.put("overrides", replace(rules, value=exact))
         return below.without("default")
     return below
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 
 
-def nearest(word: str, choices: Iterable[str], most: int = 1) -> list[str]:
+def nearest(word: str, choices: Iterable[str], most: int = 1, cutoff: float = 0.6) -> list[str]:
     import difflib  # only a mistake needs it
 
-    return difflib.get_close_matches(word[:100].lower(), list(choices), n=most)
+    word, names = word[:100].lower(), list(choices)
+    longer = [name for name in names if len(word) > 3 and name.startswith(word)]
+    return list(dict.fromkeys([*longer, *difflib.get_close_matches(word, names, n=most, cutoff=cutoff)]))[:most]

@@ -26,6 +26,11 @@ _NOT_RELATIVE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|[A-Za-z][A-Za-z0-9+]+://")
 _COMMAND = ("model", "export", "command")
 
 
+def is_relative(path: str) -> bool:
+    """Whether a path as written depends on the folder that it is read from, on any system."""
+    return bool(path) and not _NOT_RELATIVE.match(path)
+
+
 class Converter:
     """Reads the environment, types each scalar by its key, and makes inherited paths relative to `base`."""
 
@@ -71,7 +76,7 @@ class Converter:
             fix = "Inside double quotes, \\n and \\t are escapes. Use single quotes, or / in paths."
             self.faults.append(Fault(node.place, keys, "the path holds a control character.", fix))
         folder = node.place.folder
-        if folder is None or folder == self._base or not text or _NOT_RELATIVE.match(text):
+        if folder is None or folder == self._base or not is_relative(text):
             return text
         try:
             # From the real folders, because `..` out of a linked folder leads to its real parent.

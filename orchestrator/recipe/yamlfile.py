@@ -79,6 +79,10 @@ def _tidy(text: str) -> str:
     return "\n".join(re.sub(r"^\t+(-\t)?", lambda tabs: tabs[0].expandtabs(2), line) for line in lines)
 
 
+def _too_deep(place: Place) -> Fault:
+    return Fault(place, (), f"nesting deeper than the limit of {MAX_DEPTH} levels.", "Check the brackets.")
+
+
 class _Anchor(NamedTuple):
     node: Node
     values: int
@@ -112,6 +116,8 @@ class _Composer:
 
     def syntax_fault(self, error: yaml.MarkedYAMLError) -> Fault:
         places = [self._place(mark) for mark in (error.problem_mark, error.context_mark) if mark] or [self._origin]
+        if "nesting depth" in (error.problem or ""):  # the parser reads ahead, and can reach its own limit first
+            return _too_deep(places[0])
         problem = f"not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}"
         for place in places:
             for pattern, hint in _SYNTAX_HINTS.items():
@@ -129,7 +135,7 @@ class _Composer:
     def _node(self, event: Any, keys: KeyPath) -> Node:
         place = self._place(event.start_mark)
         if isinstance(event, yaml.AliasEvent):
-            return self._alias(event.anchor, place, keys)
+            return self._alias(str(event.anchor), place, keys)
         if event.tag not in _PLAIN_TAGS:
             tag = event.tag.replace(_TAG, "!!")
             raise refusal(Fault(place, keys, f"the YAML tag {tag!r} is not allowed.", "Remove it, or use quotes."))
@@ -186,7 +192,7 @@ class _Composer:
         self._values += values
         self._deepest = max(self._deepest, depth)
         if depth > MAX_DEPTH:
-            raise refusal(Fault(place, (), f"nesting deeper than the limit of {MAX_DEPTH} levels.", "Flatten it."))
+            raise refusal(_too_deep(place))
         if self._values > self._max_values:
             problem = f"more than the limit of {self._max_values:,} values, with aliases expanded."
             raise refusal(Fault(place, (), problem, "Use fewer aliases, and globs in place of long lists."))

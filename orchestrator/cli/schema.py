@@ -1,0 +1,37 @@
+"""`trt-recipe schema`: the JSON Schemas of recipes and reports."""
+
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from orchestrator.core.errors import InputError
+
+
+class Kind(str, Enum):
+    recipe = "recipe"
+    report = "report"
+
+
+def schema(
+    kind: Annotated[Kind, typer.Argument(help="Which format.")] = Kind.recipe,
+    write: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write DIR/schemas/*.schema.json and DIR/docs/recipe.md instead.")
+    ] = None,
+) -> None:
+    """Print the JSON Schema of recipes or of report.json, for editors and other tools."""
+    from orchestrator.recipe.schema import generated_files
+
+    files = generated_files()
+    if write is None:
+        typer.echo(files[f"schemas/{kind.value}.schema.json"], nl=False)
+        return
+    for name, text in files.items():
+        path = write / name
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="\n")
+        except OSError as error:
+            raise InputError(f"{path} cannot be written: {error.strerror}.", "Give a folder you can write.") from None
+        typer.echo(f"Wrote {path}")

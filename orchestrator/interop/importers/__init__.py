@@ -1,0 +1,1 @@
+"""Turns trtexec and Polygraphy command lines into recipes."""

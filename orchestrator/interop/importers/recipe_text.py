@@ -1,0 +1,99 @@
+"""Turns a command into the text of a commented recipe."""
+
+import textwrap
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+from typing import Any
+
+import yaml
+
+from orchestrator.interop.importers import polygraphy, trtexec
+from orchestrator.interop.importers.command import parse_command
+from orchestrator.interop.importers.draft import Draft, Entry
+from orchestrator.recipe.model import RECIPE_VERSION, Recipe
+from orchestrator.recipe.names import safe_name
+
+_WIDTH = 116
+
+
+@dataclass(frozen=True)
+class Imported:
+    text: str
+    stem: str
+    """The model's name, safe as a file name."""
+    translated: list[tuple[str, str]]
+    """A flag and the key that it became."""
+    not_translated: list[tuple[str, str]]
+    """A flag and the reason. A flag with several items can be in both lists."""
+    notes: list[str]
+    """What the command did not do, though it seemed to."""
+    placeholders: list[str]
+    """Keys that a recipe needs and the command says nothing about."""
+
+
+def import_recipe(command: str, prefix: str = ".") -> Imported:
+    """`prefix` leads from the folder that the recipe will be in to the one that the command's paths start from."""
+    draft = Draft(parse_command(command), prefix)
+    (trtexec if draft.command.tool == "trtexec" else polygraphy).translate(draft)
+    _add_what_is_missing(draft)
+    draft.check()
+    skipped = [(str(flag), reason) for flag in draft.command.flags for reason in draft.skipped.get(flag, [])]
+    return Imported(
+        text="\n".join([*_header(draft, skipped), *_body(draft.entries)]) + "\n",
+        stem=safe_name(PurePosixPath(draft.get("model.path")).stem).replace(".lock", "-lock"),
+        translated=[(str(flag), key) for key, entry in draft.entries.items() for flag in entry.flags],
+        not_translated=skipped,
+        notes=draft.notes,
+        placeholders=[key for key, entry in draft.entries.items() if entry.comment.startswith("PLACEHOLDER")],
+    )
+
+
+def _add_what_is_missing(draft: Draft) -> None:
+    draft.put("target.gpu", "auto", comment="or a name such as rtx-4090 or orin")
+    if "validation.samples" not in draft.entries:
+        comment = "PLACEHOLDER: random data is weak evidence. Give real inputs, such as data/*.npz"
+        draft.put("validation.samples", {"random": 8}, comment=comment)
+    if "acceptance.outputs" not in draft.entries:
+        comment = "PLACEHOLDER: not from the command. `trt-recipe init` proposes thresholds from measured noise"
+        draft.put("acceptance.outputs", {"*": {"max_abs": 0.01}}, comment=comment)
+    draft.put("acceptance.evidence", "engine", comment="best-available accepts CPU emulation where no engine can run")
+
+
+def _header(draft: Draft, skipped: list[tuple[str, str]]) -> list[str]:
+    parts = {
+        "Imported from:": [draft.command.text],
+        "Not translated:": [f"{flag}: {reason}" for flag, reason in skipped],
+        "Notes:": draft.notes,
+    }
+    wrapper = textwrap.TextWrapper(
+        _WIDTH, initial_indent="#   ", subsequent_indent="#     ", break_long_words=False, break_on_hyphens=False
+    )
+    lines = []
+    for title, items in parts.items():
+        lines += [f"# {title}", *map(wrapper.fill, items)] if items else []
+    return lines
+
+
+def _body(entries: dict[str, Entry]) -> list[str]:
+    lines = ["", f"version: {RECIPE_VERSION}"]
+    for section in Recipe.model_fields:
+        own = {key.partition(".")[2]: entry for key, entry in entries.items() if key.startswith(f"{section}.")}
+        lines += [f"{section}:"] if own else []
+        for key, entry in own.items():
+            comment = f"  # {entry.comment}" if entry.comment else ""
+            if isinstance(entry.value, dict):
+                lines += [f"  {key}:{comment}", *(f"    {_pair(*item)}" for item in entry.value.items())]
+            elif isinstance(entry.value, list):
+                lines += [f"  {key}:{comment}", *(f"    - {_flow(item)}" for item in entry.value)]
+            else:
+                lines.append(f"  {key}: {_flow(entry.value)}{comment}")
+    return lines
+
+
+def _pair(key: str, value: Any) -> str:
+    return f"{_flow(key)}: {_flow(value)}"
+
+
+def _flow(value: Any) -> str:
+    """A value on one line, quoted where YAML needs it."""
+    return yaml.safe_dump([value], default_flow_style=True, sort_keys=False, allow_unicode=True, width=2**30)[1:-2]

@@ -5,24 +5,35 @@ import onnx_ir as ir
 from orchestrator.graph.casts import apply_types
 from orchestrator.graph.fuse import fuse_layernorms
 from orchestrator.graph.plan import Choice, Plan
+from orchestrator.graph.quantise import insert_pairs
+from orchestrator.graph.quantise_sites import Sites, find_sites
+from orchestrator.graph.scales import Scales
 
 
-def typed_graph(model: ir.Model, plan: Plan) -> ir.Model:
-    """The plan as types and Casts: what strong typing builds, and what emulation follows."""
+def typed_graph(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
+    """The plan as types, Casts and Q/DQ pairs: what strong typing builds, and what emulation follows."""
+    return _lower(model, plan, find_sites(model, plan), scales)
+
+
+def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
+    """The graph for weak typing: FP32 with the same Q/DQ pairs. The plan travels beside it as layer constraints."""
+    if plan.policy.default == "as-is":
+        # The author's types stay, and quantised nodes get the FP32 scales that TensorRT 8 demands.
+        types = plan.model_copy(update={"policy": plan.policy.model_copy(update={"unquantised": "fp32"})})
+    else:
+        # Nodes that cannot be FP32 are the author's own Casts, which the rewrite leaves as they are.
+        nodes = {name: Choice(precision="fp32") for name in plan.nodes}
+        types = plan.model_copy(update={"nodes": nodes, "clamps": {}})
+    return _lower(model, types, find_sites(model, plan), scales)
+
+
+def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> ir.Model:
     if plan.fused:
         fuse_layernorms(model, set(plan.fused.values()))
     apply_types(model, plan)
+    insert_pairs(model, sites, scales)
     _drop_notes(model)
     return model
-
-
-def weak_network(model: ir.Model, plan: Plan) -> ir.Model:
-    """The graph for weak typing, where the plan travels beside it as layer constraints."""
-    if plan.policy.default == "as-is":
-        return typed_graph(model, plan)
-    # Nodes that cannot be FP32 are the author's own Casts, which the rewrite leaves as they are.
-    nodes = {name: Choice(precision="fp32") for name in plan.nodes}
-    return typed_graph(model, plan.model_copy(update={"nodes": nodes, "clamps": {}}))
 
 
 def _drop_notes(model: ir.Model) -> None:

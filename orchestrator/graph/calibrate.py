@@ -1,0 +1,108 @@
+"""Measures, in one pass over the samples, the range of every activation that a plan may quantise."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.record import Progress, silent
+from orchestrator.graph.calibrate_methods import Histogram, Method, choose_ranges
+from orchestrator.graph.calibrate_probes import PROBE_OPSET, Prober
+from orchestrator.graph.emulate import emulation_graph
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.prepare import prepare
+from orchestrator.graph.quantise_sites import calibrated_tensors
+from orchestrator.graph.scales import Scales, TensorScale, read_calibration_cache
+from orchestrator.graph.session import open_session
+from orchestrator.graph.tidy import remove_unused
+from orchestrator.graph.values import name_of
+from orchestrator.samples.store import Tensors
+
+ENOUGH_SAMPLES = 32
+_MOST_CUT_OFF = 0.05
+"""No calibrator cuts off such a share of a tensor's values, so a cache that does was made for something else."""
+
+
+def calibrate(
+    model: ir.Model,
+    feeds: Callable[[], Iterable[Tensors]],
+    method: Method = "mse",
+    percentile: float = 99.99,
+    progress: Progress = silent,
+    cache: Path | None = None,
+) -> tuple[Scales, list[Finding]]:
+    """Consume a prepared model. `cache` is a TensorRT calibration cache, whose scales win where it has them."""
+    cached = read_calibration_cache(cache) if cache else {}
+    readers = {name_of(value): nodes for value, nodes in calibrated_tensors(model).items()}
+    if not readers:
+        return Scales(tensors={}, method=method), []
+    histograms, samples = _measure(model, list(readers), feeds(), progress)
+    # TensorRT writes a scale of zero for a tensor that it saw no values of.
+    taken = {name: cached[name] for name in readers if cached.get(name)}
+    tensors = {}
+    for name, histogram in histograms.items():
+        int8, fp8 = (taken[name],) * 2 if name in taken else choose_ranges(histogram, method, percentile)
+        tensors[name] = TensorScale(int8=int8, fp8=fp8, peak=histogram.peak, readers=readers[name])
+    findings = _cache_findings(cache, taken, histograms) if cache else []
+    if samples < ENOUGH_SAMPLES and len(taken) < len(tensors):
+        findings.append(_too_few(samples))
+    return Scales(tensors=tensors, method=method, samples=samples), findings
+
+
+def _measure(
+    model: ir.Model, names: Sequence[str], feeds: Iterable[Tensors], progress: Progress
+) -> tuple[dict[str, Histogram], int]:
+    if opset_of(model) < PROBE_OPSET:
+        model = prepare(model, opset=PROBE_OPSET).model
+    model = emulation_graph(model)  # a model's own FP16 tensors become FP32, which the probes read
+    values, prober = ir.convenience.create_value_mapping(model.graph), Prober(model)
+    probes = {name: prober.watch(values[name]) for name in names}
+    remove_unused(model)
+    histograms, samples = {name: Histogram() for name in names}, 0
+    with open_session(model, "the model, to calibrate it") as session:
+        for samples, feed in enumerate(feeds, 1):
+            progress(f"calibrating on sample {samples}")
+            results = session.run(feed)
+            for name, probe in probes.items():
+                histograms[name].counts += results[probe.counts]
+                histograms[name].peak = float(np.max(results[probe.peak], initial=histograms[name].peak))
+    return histograms, samples
+
+
+def _too_few(samples: int) -> Finding:
+    return Finding(
+        code="few-calibration-samples",
+        message=f"The scales rest on {samples} calibration sample{'s' * (samples != 1)}, so other inputs may be cut off.",
+        fix=f"Give `calibration.samples` at least {ENOUGH_SAMPLES}, better a few hundred, as varied as real inputs.",
+        value=samples,
+        limit=ENOUGH_SAMPLES,
+    )
+
+
+def _cache_findings(cache: Path, taken: Mapping[str, float], histograms: Mapping[str, Histogram]) -> list[Finding]:
+    missing = [name for name in histograms if name not in taken]
+    rest = f" The samples calibrated the others: {listing(missing)}." if missing else ""
+    findings = [
+        Finding(
+            code="calibration-cache",
+            severity="warning" if missing else "info",
+            message=f"{cache.name} supplies the scales of {len(taken)} of {len(histograms)} tensors.{rest}",
+            fix="Tensors are matched by name. Check that the cache was made from this export." if missing else None,
+            value=len(taken),
+            limit=len(histograms),
+        )
+    ]
+    if unfit := [name for name in taken if histograms[name].share_beyond(taken[name]) > _MOST_CUT_OFF]:
+        findings.append(
+            Finding(
+                code="calibration-cache-stale",
+                message=f"The scales in {cache.name} cut off over {_MOST_CUT_OFF:.0%} of the values of {listing(unfit)}.",
+                fix="The cache seems made for other weights or other data. Remove `calibration.cache`.",
+                tensor=unfit[0],
+                value=histograms[unfit[0]].peak,
+                limit=taken[unfit[0]],
+            )
+        )
+    return findings

@@ -81,7 +81,7 @@ def _colours(image: Array, reference: Array) -> Array:
     if channels == 2:
         length = np.linalg.norm(image, axis=-1) / (np.linalg.norm(reference, axis=-1).max() or 1)
         direction = np.arctan2(image[..., 1], image[..., 0]) / (2 * np.pi)
-        return np.asarray(1 - np.clip(length, 0, 1)[..., None] * (1 - _hue(direction)))
+        return np.asarray(1 - np.clip(length, 0, 1)[..., None] * (0.92 - 0.62 * _hue(direction)))
     return np.broadcast_to((image - reference.min()) / (np.ptp(reference) or 1), (*image.shape[:-1], 3))
 
 

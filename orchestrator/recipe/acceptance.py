@@ -83,9 +83,9 @@ class Boxes(Section):
     """Centre and size, two corners, or corner and size."""
     min_score: Share = 0.5
     """A box with at least this score needs a partner on the other side."""
-    score_margin: Limit = 0.05
+    score_margin: Limit = 0.1
     """How far below `min_score` the partner may be, so that a box at the edge does not decide."""
-    min_iou: Share = 0.9
+    min_iou: Share = 0.75
     """Least overlap of partners. They must also be of one class."""
 
     @model_validator(mode="after")

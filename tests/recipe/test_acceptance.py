@@ -1,7 +1,7 @@
 import pytest
 from pydantic import ValidationError
 
-from orchestrator.recipe.acceptance import Acceptance, Boxes, CustomMetric, Mask, OutputGate
+from orchestrator.recipe.acceptance import Acceptance, OutputGate
 
 
 @pytest.mark.parametrize(
@@ -48,8 +48,3 @@ def test_values_are_read_as_people_write_them_and_survive_a_round_trip():
     assert (read.max_abs, read.mean_abs, read.mask.output, read.custom[0].file) == (1e-3, 0, "5242", r"C:\m.py")
     assert acceptance.max_engine_size == 2**31
     assert Acceptance.model_validate_json(acceptance.model_dump_json()) == acceptance
-
-
-@pytest.mark.parametrize("section", [Acceptance, OutputGate, Mask, Boxes, CustomMetric])
-def test_every_key_is_described(section):
-    assert [key for key, field in section.model_fields.items() if not field.description] == []

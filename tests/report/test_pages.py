@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 from xml.etree import ElementTree
 
@@ -5,7 +6,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from orchestrator.core.measurements import Check
-from orchestrator.core.report import Artifacts, PlanGroup
+from orchestrator.core.report import Artifacts, Candidate, PlanGroup, TensorRange
 from orchestrator.report.pages import write_pages
 from tests.report.examples import BARE_ERROR, HOSTILE, example
 
@@ -89,6 +90,15 @@ def test_nan_is_shown_with_its_cause(tmp_path):
     assert "is NaN in 6,144 of 6,144 elements" in written["html"]
     assert "is NaN in 6,144 of 6,144 elements" in written["xml"]
     assert "| not finite |" in written["md"]
+
+
+@pytest.mark.parametrize("value", [0, 1e-45, 1, 3e38, float("inf"), float("nan")])
+def test_charts_keep_any_figure_inside_their_frame(tmp_path, value):
+    ranges = [TensorRange(node="n", max_abs=value, precision="fp16")]
+    tried = [Candidate(label="c", evidence="emulation", raised_nodes=0, error_ratio=value, passed=False)]
+    html = pages(example(noise=0, ranges=ranges, candidates=tried), tmp_path)["html"]
+    dots = re.findall(r'cx="(.*?)" cy="(.*?)"', html)
+    assert dots and all(0 < float(x) < 960 and 0 < float(y) < 300 for x, y in dots)
 
 
 def test_stages_and_artifacts_leave_no_trace(tmp_path):

@@ -17,7 +17,7 @@ from orchestrator.pipeline.executors.local import LocalExecutor
 from orchestrator.pipeline.executors.select import open_executor
 from orchestrator.pipeline.executors.worker import CHUNK_BYTES
 from tests.pipeline.works import EXPECTED, contents, python, task, wait_until, weights
-from tests.ray_cluster import LOOPBACK_ONLY, ray_cluster
+from tests.ray_cluster import ray_cluster
 
 OPEN = """
 from orchestrator.core.errors import InputError
@@ -133,8 +133,7 @@ def test_a_closed_port_is_a_clear_error(cluster, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        for name, value in {**LOOPBACK_ONLY, "RAY_ADDRESS": address}.items():
-            monkeypatch.setenv(name, value)
+        monkeypatch.setenv("RAY_ADDRESS", address)
         assert python(OPEN).communicate()[0].startswith(f"Cannot join the Ray cluster at {address}")
 
 

@@ -31,7 +31,7 @@ from orchestrator.pipeline.task import Task
 
 TRIES = 3
 PORT_SECONDS = 3
-JOIN_SECONDS = 30
+JOIN_SECONDS = 20
 PROBE_SECONDS = 180
 CLOSE_SECONDS = 5
 POLL_SECONDS = 0.2
@@ -133,6 +133,8 @@ class RayExecutor:
 
 
 def _connect(address: str) -> None:
+    # Even with log_to_driver off, Ray prints each lost worker on standard output. This is its only switch for that.
+    ray._private.worker._worker_logs_enabled = False
     if ray.is_initialized():
         return
     try:
@@ -160,7 +162,7 @@ def _live_nodes() -> list[Node]:
             cpus=node["Resources"].get("CPU", 0),
             gpus=node["Resources"].get("GPU", 0),
         )
-        for node in ray.nodes()
+        for node in ray.nodes()  # type: ignore[no-untyped-call, unused-ignore]
         if node["Alive"]
     ]
 
@@ -201,7 +203,8 @@ def _value(answer: Any) -> Any:
 
 def _send_inputs(actor: Any, task: Task) -> Task:
     """Returns the task with the paths that the worker knows its files by."""
-    files, sources = {}, {}
+    files = {}
+    sources: dict[str, Path] = {}
     for index, (label, file) in enumerate(task.files.items()):
         root = f"{index}/{file.path.name}"
         files[label] = replace(file, path=Path(root))

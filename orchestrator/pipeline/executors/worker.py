@@ -67,7 +67,7 @@ class Worker:
 
     def open(self, node: str, work: str, code: tuple[str, ...], expected: str) -> Failure | None:
         # The result is filed under the sender's code, so other code must not make it.
-        if code_digest(work, code) != expected:
+        if not _has_code(work, code, expected):
             message = f"The Ray node {node} has another version of trt-recipe than this run."
             return _failure(InputError(message, "Install the same one on every node.", code="worker-version"))
         sweep(home() / "leases")
@@ -100,6 +100,13 @@ class Worker:
 
     def close(self) -> None:
         self._cleanup.close()
+
+
+def _has_code(work: str, code: tuple[str, ...], expected: str) -> bool:
+    try:
+        return code_digest(work, code) == expected
+    except FileNotFoundError:
+        return False
 
 
 def _failure(error: TrtRecipeError) -> Failure:

@@ -7,7 +7,7 @@ from pathlib import Path
 from orchestrator.core.errors import InputError
 
 KeyPath = tuple[str | int, ...]
-_MOST_FAULTS = 20
+MOST_FAULTS = 20
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def refusal(*faults: Fault) -> InputError:
     distinct = sorted(dict.fromkeys(faults), key=lambda fault: (fault.place.source, fault.place.line))
     if len(distinct) == 1:
         return InputError(str(distinct[0]), distinct[0].fix)
-    shown = [f"{fault}\n  {fault.fix}" if fault.fix else str(fault) for fault in distinct[:_MOST_FAULTS]]
+    shown = [f"{fault}\n  {fault.fix}" if fault.fix else str(fault) for fault in distinct[:MOST_FAULTS]]
     return InputError("\n".join(shown), f"Mend these {len(distinct)} faults. `trt-recipe schema` lists every key.")
 
 

@@ -2,7 +2,7 @@
 
 import types
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from pydantic import BaseModel
@@ -17,21 +17,21 @@ class Expected:
         self._loose = [leaf for kind in self._types for leaf in _with_items(kind)]
         self._children: dict[str | None, Expected] = {}
 
-    @property
+    @cached_property
     def fields(self) -> dict[str, Any]:
         """The known keys of a mapping here, with their annotations."""
         return {key: kind for model in self._loose if _is_model(model) for key, kind in _fields(model).items()}
 
-    @property
+    @cached_property
     def named(self) -> bool:
         """Whether a mapping here has keys of the user's choosing, such as output names."""
         return any(get_origin(kind) is dict for kind in self._loose)
 
-    @property
+    @cached_property
     def listed(self) -> bool:
         return any(get_origin(kind) in (list, tuple) for kind in self._types)
 
-    @property
+    @cached_property
     def choices(self) -> list[str]:
         return [str(choice) for kind in self._loose if get_origin(kind) is Literal for choice in get_args(kind)]
 
@@ -39,7 +39,8 @@ class Expected:
         return any(kind in kinds for kind in self._loose)
 
     def at(self, key: str | int) -> "Expected":
-        name = key if isinstance(key, str) else None
+        # All names of the user's choosing expect the same, so they share one entry.
+        name = None if isinstance(key, int) else key if key in self.fields else ""
         if name not in self._children:
             self._children[name] = self._child(name)
         return self._children[name]

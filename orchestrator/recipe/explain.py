@@ -10,7 +10,7 @@ from orchestrator.recipe.expected import Expected
 from orchestrator.recipe.recipe_file import RecipeFile
 from orchestrator.recipe.suggest import nearest
 
-_MOST_ERRORS = 200
+_MOST_ERRORS = 100
 _WANTED = {
     "bool": "true or false",
     "int": "a whole number",

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pydantic import BaseModel
 
-from orchestrator.recipe.document import Fault, KeyPath, Node, refusal
+from orchestrator.recipe.document import MOST_FAULTS, Fault, KeyPath, Node, refusal
 from orchestrator.recipe.explain import unknown_key
 from orchestrator.recipe.layers import merge, spell_out_target
 from orchestrator.recipe.model import Recipe
@@ -90,7 +90,7 @@ def _variants(matrix: Node) -> dict[str, Node]:
 
 
 def _named_for_type(item: Node, keys: KeyPath) -> tuple[str, Node]:
-    if not isinstance(item.value, str):
+    if item.null or not isinstance(item.value, str):
         fix = "Give each variant a name: `variants: {fast: {precision: {default: int8}}}`."
         raise refusal(Fault(item.place, keys, "a list here holds types, such as [fp32, fp16].", fix))
     name = PRECISION_ALIASES.get(fold(item.value), fold(item.value))
@@ -115,5 +115,5 @@ def _checked(node: Node, model: type[BaseModel], keys: KeyPath) -> Node:
     if not isinstance(node.value, dict) and not node.empty:
         raise refusal(Fault(node.place, keys, "expected a mapping.", f"Its keys are {', '.join(known)}."))
     if unknown := [key for key in node.entries if key not in known]:
-        raise refusal(*(unknown_key(node.entries[key].place, (*keys, key), known) for key in unknown))
+        raise refusal(*(unknown_key(node.entries[key].place, (*keys, key), known) for key in unknown[:MOST_FAULTS]))
     return node

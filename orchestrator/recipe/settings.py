@@ -7,6 +7,7 @@ from orchestrator.core.errors import InputError
 from orchestrator.recipe.document import Fault, Node, Place, refusal, shorten
 from orchestrator.recipe.expected import Expected
 from orchestrator.recipe.layers import make_room, spell_out_target
+from orchestrator.recipe.textfile import has_stray_bytes
 from orchestrator.recipe.yamlfile import MAX_DEPTH, parse
 
 _STEP = r""""[^"]+"|'[^']+'|[^.="'\[\]]+"""
@@ -38,7 +39,7 @@ class Setting:
         if section == "samples" and not isinstance(node.value, dict):
             node = node.under("files")
         if isinstance(node.value, list):
-            return self._set_item(node, expected, steps)
+            return self._set_item(node, expected, section, steps)
         if section in ("target", "targets"):
             node = spell_out_target(node)
         count = _name_length(node, expected, steps) if expected.named else 1
@@ -46,13 +47,13 @@ class Setting:
         child = self._set(node.entries.get(key), expected.at(key), key, steps[count:])
         return make_room(node, section, key, child).put(key, child)
 
-    def _set_item(self, node: Node, expected: Expected, steps: list[str]) -> Node:
+    def _set_item(self, node: Node, expected: Expected, section: str, steps: list[str]) -> Node:
         items: list[Node] = list(node.items)
         if not _INDEX.fullmatch(steps[0]) or not -len(items) <= int(steps[0]) <= len(items):
             problem = f"{shorten(steps[0])!r} is not an index of this list, which has {len(items)} items."
             raise refusal(Fault(self.value.place, (), problem, f"Count from 0. Index {len(items)} adds an item."))
         index = int(steps[0]) + (len(items) if int(steps[0]) < 0 else 0)
-        item = self._set(items[index] if index < len(items) else None, expected.at(index), "", steps[1:])
+        item = self._set(items[index] if index < len(items) else None, expected.at(index), section, steps[1:])
         items[index : index + 1] = [] if item.null else [item]
         return replace(node, value=items)
 
@@ -63,6 +64,8 @@ def parse_setting(text: str) -> Setting:
     steps = [step.strip().strip("\"'") for step in re.findall(_STEP, match[1])] if match else []
     if not match or len(steps) > MAX_DEPTH:
         raise InputError(f"{place}: not a setting.", "Write key.path=value, as in --set precision.mode=fp32.")
+    if has_stray_bytes(text):
+        raise InputError(f"{place}: holds bytes that are not text.", "Use UTF-8 in the terminal and in file names.")
     if steps[0] == "extends":
         raise InputError(f"{place}: `extends` cannot be set here.", "Write `extends: ${BASE}` and set that variable.")
     value = _value(match[2].strip(), place)

@@ -31,6 +31,11 @@ def absolute(path: Path) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))  # noqa: PTH100, PTH111
 
 
+def has_stray_bytes(text: str) -> bool:
+    """Python hands on undecodable bytes of arguments and variables as surrogates, which JSON cannot hold."""
+    return bool(re.search(r"[\ud800-\udfff]", text))
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """The file's text, with `\\n` for line ends."""
     name = display(path)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from orchestrator.recipe.document import Fault, KeyPath, Node
-from orchestrator.recipe.environment import substitute, unset
+from orchestrator.recipe.environment import substitute, unusable
 from orchestrator.recipe.expected import Expected
 from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.yamlfile import typed
@@ -59,7 +59,7 @@ class Converter:
         return data
 
     def _scalar(self, node: Node, text: str, expected: Expected, keys: KeyPath) -> Any:
-        if fault := unset(text, node.place, keys):
+        if fault := unusable(text, node.place, keys):
             self.faults.append(fault)
             return text
         text = substitute(text, node.place, keys)

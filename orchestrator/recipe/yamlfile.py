@@ -21,6 +21,7 @@ _CURLY_QUOTED = re.compile("[\u201c\u201e\u2018](.*)[\u201d\u201c\u2019]")
 _NUMBER = re.compile(r"[-+]?([0-9]{1,30}\.?[0-9]{0,30}|\.[0-9]{1,30})([eE][-+]?[0-9]{1,3})?")
 _SYNTAX_HINTS = {
     r"^ *\t": "This line is indented with a tab and others with spaces. Indent with spaces.",
+    r"^```": "Remove the lines of ``` that came with the pasted text.",
     r"^(<<<<<<<|=======|>>>>>>>)": "Resolve the merge conflict.",
     r'"[^"]*\\': "Inside double quotes a backslash starts an escape. Use single quotes, or / in paths.",
     r"(^|[\s\[{,])\*": 'A value that starts with * needs quotes, as in "*" or "*.npz".',

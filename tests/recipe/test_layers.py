@@ -116,6 +116,11 @@ def test_settings_beat_the_matrix_and_can_narrow_it(tmp_path):
     assert (row.row, row.recipe.acceptance.outputs["flow"].max_abs) == ("t4-small", 9)
 
 
+def test_a_setting_reaches_one_target(tmp_path):
+    target = load_recipes(write(tmp_path, MATRIX), ["matrix.targets.1.version=10.3"])[2].recipe.target
+    assert (target.gpu, target.version) == ("orin", "10.3")
+
+
 @pytest.mark.parametrize(
     ("text", "rows"),
     [

@@ -179,6 +179,8 @@ def test_setting_fp32_drops_what_it_makes_moot(tmp_path):
         ("acceptance.outputs.flow.max_ab=1", "`max_abs`"),
         ("precision.overrides.5.op=A", "has 2 items"),
         ("builder.plugins=[a", "not valid YAML"),
+        ("model.export.command=\udcff", "not text"),
+        ("matrix.variants=[null]", "holds types"),
         ("version=9", "Upgrade"),
     ],
 )

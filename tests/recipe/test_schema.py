@@ -50,6 +50,13 @@ def test_the_schema_refuses_mistakes(text):
     assert not VALIDATOR.is_valid(yaml.safe_load(text))
 
 
+def test_every_key_is_described():
+    sections = [VALIDATOR.schema, *VALIDATOR.schema["$defs"].values()]
+    assert [
+        key for section in sections for key, kind in section["properties"].items() if "description" not in kind
+    ] == []
+
+
 def test_the_report_schema_admits_null_figures():
     stages = [StageRecord(name="build", status="failed", seconds=math.nan)]
     report = Report(name="a", verdict="error", evidence="none", exit_code=3, stages=stages)

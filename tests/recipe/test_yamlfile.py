@@ -48,6 +48,7 @@ NOT_RECIPES = {
     "backslash starts an escape": SMALLEST.replace("model.onnx", '"C:\\Users\\m.onnx"'),
     "braces needs quotes": SMALLEST + "builder: {workspace: ${SIZE}}",
     "merge conflict": SMALLEST + "<<<<<<< HEAD\nname: a\n=======\n",
+    "lines of ```": f"```yaml\n{SMALLEST}```",
     "refers to itself": "a: &a [*a]",
     "limit of 1 MiB": SMALLEST + "#" * 2**20,
     "limit of 32 levels": "a: " + "[" * 100_000,

@@ -35,7 +35,8 @@ class Kernel:
 
 def read_kernels(inspector: Mapping[str, Any]) -> list[Kernel]:
     """An engine built without detailed verbosity lists only names, which give kernels of no type."""
-    layers = [{"Name": layer} if isinstance(layer, str) else layer for layer in inspector.get("Layers", [])]
+    listed = inspector.get("Layers", [])
+    layers: list[Any] = [{"Name": layer} if isinstance(layer, str) else layer for layer in listed]
     return [
         Kernel(
             name=layer.get("Name", ""),

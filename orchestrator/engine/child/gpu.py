@@ -91,7 +91,7 @@ class CudaBindings(Gpu):
     def page_locked(self, size: int) -> Any:
         import numpy as np
 
-        return np.frombuffer((ctypes.c_uint8 * size).from_address(int(self._call("cudaMallocHost", size))), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(int(self._call("cudaMallocHost", size))))
 
     def upload(self, address: int, data: Any) -> None:
         kind = self._api.cudaMemcpyKind.cudaMemcpyHostToDevice

@@ -12,7 +12,7 @@ from orchestrator.engine.child.profiles import for_input
 from orchestrator.samples.store import Array, Tensors
 
 # `trt.nptype` raises for BF16 and FP8, and in 8.5 uses an alias that NumPy has removed.
-_DTYPES = {
+_DTYPES: dict[str, type[np.generic]] = {
     "FLOAT": np.float32,
     "HALF": np.float16,
     "BF16": ml_dtypes.bfloat16,
@@ -81,7 +81,7 @@ class Inputs:
         return converted
 
     def _misfit(self, feed: Tensors, profile: int) -> str | None:
-        ranges = [
+        ranges: list[tuple[str, Sequence[int], Any]] = [
             (name, feed[name].shape, self._engine.get_tensor_profile_shape(name, profile)) for name in self.dynamic
         ]
         # With a single profile there is nothing to choose, and TensorRT checks the values itself.

@@ -31,7 +31,7 @@ def probe_gpu(_: ProbeJob, channel: Channel) -> None:
 
 def probe_runtime(job: ProbeJob, channel: Channel) -> None:
     assert job.runtime
-    title = TITLES[job.runtime]
+    kind, title = job.runtime, TITLES[job.runtime]
     spec = find_spec(MODULES[job.runtime])
     if spec is None or spec.origin is None:  # The latter is a mere folder of that name.
         channel.result(Host())
@@ -45,7 +45,7 @@ def probe_runtime(job: ProbeJob, channel: Channel) -> None:
         return
 
     def report(refusal: str | None, *, passing: bool) -> None:
-        runtime = Runtime(kind=job.runtime, version=adapter.version, refusal=refusal)
+        runtime = Runtime(kind=kind, version=adapter.version, refusal=refusal)
         channel.result(Host(runtimes=[runtime], problems=[f"{adapter.title}: {refusal}"] if passing else []))
 
     if not job.with_gpu:

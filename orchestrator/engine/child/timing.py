@@ -79,7 +79,7 @@ def _warm_up(gpu: Gpu, work: Work) -> float:
     return max(statistics.median(times), 1e-3)
 
 
-def _copy_time(gpu: Gpu, arrays: Sequence[Array], copy: Callable[[int, Array], None]) -> float:
+def _copy_time(gpu: Gpu, arrays: Sequence[Array], copy: Callable[[int, Array], object]) -> float:
     """Through page-locked memory, as an application that cares would copy."""
     sizes = [array.nbytes for array in arrays if array.size]
     if not sizes:

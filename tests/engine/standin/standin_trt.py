@@ -1,0 +1,252 @@
+"""A stand-in for TensorRT's building half. It shows which calls are made, and nothing of what TensorRT does."""
+
+import json
+import sys
+import types
+
+from standin_surface import RTX, SURFACE, VERSION, Real, fault, real_enum, record
+
+ENUMS = types.SimpleNamespace(
+    **{owner: real_enum(owner) for owner in SURFACE if "value" in SURFACE[owner] and "." not in owner}
+)
+SEVERITY = real_enum("ILogger.Severity")
+HEADER = (b"vtrt" if RTX else b"ftrt") + bytes(20) + bytes([*map(int, VERSION.removeprefix("rtx-").split(".")), 0, 0])
+_LAYER_TYPES = {"Softmax": "SOFTMAX", "Shape": "SHAPE", "Cast": "CAST", "TopK": "TOPK", "MatMul": "MATRIX_MULTIPLY"}
+_DTYPES = {1: "FLOAT", 2: "UINT8", 3: "INT8", 6: "INT32", 7: "INT64", 9: "BOOL", 10: "HALF", 16: "BF16", 17: "FP8"}
+
+
+def data_type(onnx_type):
+    return getattr(ENUMS.DataType, _DTYPES[onnx_type], ENUMS.DataType.INT32)  # 8.6 narrows INT64.
+
+
+class Callbacks:
+    def __init__(self):
+        self._initialised = True
+
+    def _call(self, name, *arguments):
+        assert self._initialised
+        assert any(name in SURFACE.get(base.__name__, ()) for base in type(self).__mro__)
+        return getattr(self, name)(*arguments)
+
+
+class ILogger(Callbacks):
+    Severity = SEVERITY
+
+
+class IProgressMonitor(Callbacks): ...
+
+
+class IOutputAllocator(Callbacks): ...
+
+
+class IProfiler(Callbacks): ...
+
+
+class IHostMemory(bytes):
+    nbytes = property(len)
+
+
+class ITensor(Real): ...
+
+
+class ILayer(Real):
+    def __init__(self, name, kind, inputs, outputs, node=None):
+        metadata = f"[ONNX Layer: {node}]" if node else ""
+        super().__init__(name=name, type=ENUMS.LayerType[kind], metadata=metadata, _inputs=inputs, _outputs=outputs)
+        self.__dict__.update(num_inputs=len(inputs), num_outputs=len(outputs))
+
+    def get_input(self, index):
+        return self._inputs[index]
+
+    def get_output(self, index):
+        return self._outputs[index]
+
+    def set_output_type(self, index, dtype):
+        record("set_output_type", self.name, index, dtype)
+
+    precision = property(None, lambda self, dtype: record("layer.precision", self.name, dtype))
+
+
+class INetworkDefinition(Real):
+    num_layers = property(lambda self: len(self._layers))
+    num_inputs = property(lambda self: len(self._inputs))
+    num_outputs = property(lambda self: len(self._outputs))
+
+    def get_layer(self, index):
+        return self._layers[index]
+
+    def get_input(self, index):
+        return self._inputs[index]
+
+    def add_input(self, name, dtype, shape):
+        return ITensor(name=name, dtype=dtype, shape=shape)
+
+    def add_activation(self, tensor, kind):
+        return ILayer("activation", "ACTIVATION", [tensor], [tensor])
+
+    def mark_output(self, tensor):
+        self._outputs.append(tensor)
+
+
+class ParserError(Real): ...
+
+
+class OnnxParser(Real):
+    """Like the real one, it puts a helper layer without metadata after a Softmax."""
+
+    def __init__(self, network, logger):
+        super().__init__(_network=network, _logger=logger, _errors=[])
+
+    num_errors = property(lambda self: len(self._errors))
+
+    def get_error(self, index):
+        return self._errors[index]
+
+    def set_flag(self, flag):
+        record("parser.set_flag", flag)
+
+    def parse_from_file(self, path):
+        import onnx
+
+        network = self._network
+        network._model = onnx.shape_inference.infer_shapes(onnx.load(path))
+        graph = network._model.graph
+        tensors = self._tensors(graph)
+        network._inputs, network._outputs = [tensors[value.name] for value in graph.input], list(graph.output)
+        network._layers += [ILayer(w.name, "CONSTANT", [], [tensors[w.name]]) for w in graph.initializer]
+        for index, node in enumerate(graph.node):
+            self._logger._call("log", SEVERITY.VERBOSE, f"Parsing node: {node.name} [{node.op_type}]")
+            if node.domain:
+                answers = {"desc": "Plugin not found", "node": index, "node_name": node.name, "node_operator": "?"}
+                self._errors.append(ParserError(**{key: lambda value=value: value for key, value in answers.items()}))
+                return False
+            inputs, outputs = ([tensors.get(name) for name in names] for names in (node.input, node.output))
+            kind = _LAYER_TYPES.get(node.op_type, "ELEMENTWISE")
+            inner = [ITensor(name=f"{node.name}_output", dtype=outputs[0].dtype, is_shape_tensor=False)]
+            network._layers.append(ILayer(node.name, kind, inputs, inner if kind == "SOFTMAX" else outputs, node.name))
+            if kind == "SOFTMAX":
+                network._layers.append(ILayer(f"ONNXTRT_ShapeShuffle_{index}", "SHUFFLE", inner, outputs))
+        return True
+
+    def _tensors(self, graph):
+        shapes = {node.input[1] for node in graph.node if node.op_type in ("Reshape", "Expand")}
+        described = {w.name: (w.data_type, list(w.dims)) for w in graph.initializer}
+        for value in (*graph.input, *graph.value_info, *graph.output):
+            kind = value.type.tensor_type
+            described[value.name] = kind.elem_type, [-1 if d.dim_param else d.dim_value for d in kind.shape.dim]
+        return {
+            name: ITensor(name=name, dtype=data_type(dtype), shape=shape, is_shape_tensor=name in shapes)
+            for name, (dtype, shape) in described.items()
+        }
+
+
+class IOptimizationProfile(Real):
+    def set_shape(self, name, *span):
+        self._ranges["shapes"][name] = span
+
+    def set_shape_input(self, name, *span):
+        self._ranges["values"][name] = span
+
+
+class ITimingCache(Real):
+    def combine(self, other, ignore_mismatch):
+        self._entries |= other._entries
+
+    def serialize(self):
+        return IHostMemory(b"timings " + b" ".join(sorted(self._entries)))
+
+
+class IBuilderConfig(Real):
+    builder_optimization_level = 3
+
+    def set_flag(self, flag):
+        record("set_flag", flag)
+
+    def clear_flag(self, flag):
+        record("clear_flag", flag)
+
+    def set_memory_pool_limit(self, pool, size):
+        record("set_memory_pool_limit", pool, size)
+
+    def set_compute_capability(self, target, index):
+        assert index < self.num_compute_capabilities
+        self._target = target.name
+        record("set_compute_capability", target)
+
+    def add_optimization_profile(self, profile):
+        self._profiles.append(profile._ranges)
+        return len(self._profiles) - 1
+
+    def create_timing_cache(self, data):
+        return ITimingCache(_entries=set(data.split()[1:])) if data[:7] in (b"", b"timings") else None
+
+    def set_timing_cache(self, cache, ignore_mismatch):
+        self._cache = cache
+        return True
+
+
+class Builder(Real):
+    num_DLA_cores = 0 if RTX else 2
+
+    def __init__(self, logger):
+        super().__init__(_logger=logger)
+
+    def create_network(self, flags):
+        record("create_network", *(flag for flag in ENUMS.NetworkDefinitionCreationFlag if flags & 1 << flag))
+        return INetworkDefinition(_layers=[], _inputs=[], _outputs=[], _model=None)
+
+    def create_builder_config(self):
+        return IBuilderConfig(_profiles=[], _cache=None, _target=None, progress_monitor=None)
+
+    def create_optimization_profile(self):
+        return IOptimizationProfile(_ranges={"shapes": {}, "values": {}})
+
+    def build_serialized_network(self, network, config):
+        if monitor := getattr(config, "progress_monitor", None):
+            monitor._call("phase_start", "Timing tactics", "Building engine", 1)
+            assert monitor._call("step_complete", "Timing tactics", 0)
+            monitor._call("phase_finish", "Timing tactics")
+        for layer in network._layers:
+            self._logger._call("log", SEVERITY.VERBOSE, f"--------------- Timing Runner: {layer.name} (Cask[0x8])")
+        if network._model and (message := fault("build")):
+            return self._logger._call("log", SEVERITY.ERROR, message)
+        if config._cache:
+            config._cache._entries |= {layer.name.encode() for layer in network._layers}
+        about = {
+            "target": config._target,
+            "profiles": config._profiles,
+            "inputs": {tensor.name: [tensor.shape, tensor.is_shape_tensor] for tensor in network._inputs},
+            "layers": [_inspected(layer) for layer in network._layers if layer.metadata],
+        }
+        model = network._model.SerializeToString() if network._model else b""
+        return IHostMemory(HEADER + json.dumps(about).encode() + b"\n" + model)
+
+
+def _inspected(layer):
+    key = "Datatype" if VERSION in ("11.4", "rtx-1.7") else "Format/Datatype"
+    ends = {"Inputs": layer._inputs, "Outputs": layer._outputs}
+    described = {end: [{key: tensor.dtype.name} for tensor in tensors if tensor] for end, tensors in ends.items()}
+    return {"Name": layer.name, "Metadata": layer.metadata, **described}
+
+
+class IPluginRegistry(Real):
+    def load_library(self, path):
+        record("load_library", path)
+
+
+def install(name):
+    """Become the module `name`, with only the top-level names that this version has."""
+    from standin_runtime import Runtime
+
+    if (name == "tensorrt_rtx") != RTX:
+        raise ModuleNotFoundError(name=name)
+    offered = {
+        **globals(),
+        **vars(ENUMS),
+        "Runtime": Runtime,
+        "ActivationType": types.SimpleNamespace(RELU=0),
+        "init_libnvinfer_plugins": lambda logger, namespace: True,
+        "get_plugin_registry": IPluginRegistry,
+    }
+    vars(sys.modules[name]).update({key: offered[key] for key in SURFACE["<module>"] & set(offered)})
+    sys.modules[name].__version__ = VERSION.removeprefix("rtx-") + ".0"

@@ -1,0 +1,130 @@
+"""Real engines on a real GPU. With TRT_RECIPE_KEEP_INSPECTOR=DIR, the inspector's JSON is saved there."""
+
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from orchestrator.core.errors import EngineError
+from orchestrator.engine.audit import audit_engine
+from orchestrator.engine.client import check_loads
+from orchestrator.engine.header import read_header
+from orchestrator.engine.host import probe_host
+from tests.engine import scenarios
+from tests.engine.support import Bench, linear, model, noise
+
+pytestmark = pytest.mark.gpu
+X = noise(32, 64)
+
+
+@pytest.fixture(scope="module")
+def host():
+    found = probe_host(None)
+    working = [runtime for runtime in found.runtimes if not runtime.refusal and not runtime.version.startswith("8.")]
+    if not (found.device and working):
+        pytest.skip(f"no strongly typed engine can run here: {found}")
+    return found.model_copy(update={"runtimes": working})
+
+
+@pytest.fixture
+def bench(host, tmp_path):
+    return Bench(tmp_path, host.runtimes[0].kind)
+
+
+def keep(name, inspector):
+    if folder := os.environ.get("TRT_RECIPE_KEEP_INSPECTOR"):
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        (Path(folder) / f"{name}.json").write_text(json.dumps(inspector, indent=1) + "\n")
+
+
+def test_an_fp16_engine_runs_is_timed_and_loads(host, bench):
+    onnx_model, expected = linear("float16")
+    bench.build(onnx_model)
+    result, [output] = bench.run([{"x": X}], timed=True)
+    assert 0 < np.abs(output["y"] - expected(X)).max() < 5e-3
+    np.testing.assert_array_equal(output["y"], output["y"].astype(np.float16))
+    latency = result.latency
+    assert 0 < latency.median <= latency.p95 <= latency.p99
+    assert min(latency.copy_in, latency.copy_out, latency.throughput_per_s) > 0
+    assert ", CUDA graph" in latency.method
+    assert any("node_product" in layer.nodes for layer in result.layer_times)
+    assert host.runtimes[0].version.startswith(read_header(bench.engine).version.rpartition(".")[0])
+    check_loads(bench.engine, bench.runtime)
+    bench.engine.write_bytes(bench.engine.read_bytes()[:200])
+    with pytest.raises(EngineError, match="loading the engine"):
+        check_loads(bench.engine, bench.runtime)
+
+
+def test_a_bf16_engine_keeps_what_fp16_would_overflow(host, bench):
+    if float(host.device.capability) < 8:
+        pytest.skip("BF16 needs Ampere")
+    weights, x = noise(64, 64, dtype=ml_dtypes.bfloat16), X * 1e6
+    bench.build(model("(bfloat16[32,64] x) => (bfloat16[32,64] y) { y = MatMul(x, w) }", w=weights))
+    result, [output] = bench.run([{"x": x}])
+    keep("bf16", result.inspector)
+    np.testing.assert_allclose(output["y"], x @ weights.astype(np.float32), atol=3e4)
+    audit, findings = audit_engine(
+        result.inspector, {}, plan={"node_y": "bf16"}, default="bf16", weak=False, renamed={}
+    )
+    assert (audit.kernel_share["bf16"] > 0, findings) == (True, [])
+
+
+@pytest.mark.parametrize(
+    "scenario", [scenarios.several_profiles, scenarios.shape_input, scenarios.pass_through, scenarios.empty_tensor]
+)
+def test_inputs_of_every_kind(bench, scenario):
+    scenario(bench)
+
+
+def test_the_cache_is_written_and_accepted_back(bench, tmp_path):
+    cache = tmp_path / "kernels.cache"
+    onnx_model, expected = linear("float16")
+    for _ in range(2):
+        built = bench.build(onnx_model, timing_cache=cache)
+        result, [output] = bench.run([{"x": X}], runtime_cache=cache)
+        assert built.findings + result.findings == []
+        assert cache.stat().st_size > 0
+    np.testing.assert_allclose(output["y"], expected(X), atol=5e-3)
+
+
+@pytest.mark.parametrize(("name", "status"), [("mixed", "honoured"), ("wrong", "violated")])
+def test_the_audit_tells_a_right_engine_from_a_wrong_one(bench, name, status):
+    """The plan wants the first product in FP32. The wrong engine was built without that override."""
+    kind, dtype = ("float", np.float32) if name == "mixed" else ("float16", np.float16)
+    text = f"""({kind}[32,64] x, float16[32,64] u) => ({kind}[32,64] y, float16[32,64] v) {{
+        y = MatMul(x, a)  v = MatMul(u, b) }}"""
+    bench.build(model(text, a=noise(64, 64, dtype=dtype), b=noise(64, 64, dtype=np.float16, seed=1)))
+    result, _ = bench.run([{"x": X, "u": X}])
+    keep(name, result.inspector)
+    plan = {"node_y": "fp32", "node_v": "fp16"}
+    rules = {"name: node_y": {"node_y": "fp32"}}
+    audit, findings = audit_engine(result.inspector, rules, plan=plan, default="fp16", weak=False, renamed={})
+    assert audit.overrides[0].status == status
+    assert [finding.code for finding in findings] == ["override-violated"] * (name == "wrong")
+
+
+def test_the_audit_does_not_blame_what_a_fused_kernel_hides(bench):
+    text = """(float16[32,64] x) => (float16[32,64] y) {
+        a = MatMul(x, w)  wide = Cast<to=1>(a)  soft = Softmax(wide)  low = Cast<to=10>(soft)  y = MatMul(low, w) }"""
+    bench.build(model(text, w=noise(64, 64, dtype=np.float16)))
+    result, _ = bench.run([{"x": X}])
+    keep("fused", result.inspector)
+    plan = {"node_a": "fp16", "node_soft": "fp32", "node_y": "fp16"}
+    rules = {"op: Softmax": {"node_soft": "fp32"}}
+    audit, _ = audit_engine(result.inspector, rules, plan=plan, default="fp16", weak=False, renamed={})
+    assert audit.overrides[0].status != "violated"
+    assert audit.overrides[0].nodes[0].kernels
+
+
+@pytest.mark.skipif(find_spec("pycuda") is None, reason="pycuda is not installed")
+def test_pycuda_works_in_place_of_cuda_bindings(host, bench, monkeypatch):
+    monkeypatch.setenv("TRT_RECIPE_CUDA", "pycuda")
+    seen = probe_host(None)
+    assert (seen.cuda, seen.device.name, seen.device.capability) == ("pycuda", host.device.name, host.device.capability)
+    latency = scenarios.several_profiles(bench).latency
+    assert latency.median > 0
+    assert "pycuda" in latency.method

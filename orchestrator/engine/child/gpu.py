@@ -1,10 +1,10 @@
 """The little of CUDA that an engine needs, through cuda-bindings or pycuda."""
 
 import ctypes
-import importlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any, Literal
 
 from orchestrator.core.errors import EngineError, InputError
@@ -65,7 +65,7 @@ class CudaBindings(Gpu):
     backend = "cuda-bindings"
 
     def __init__(self) -> None:
-        self._api: Any = importlib.import_module("cuda.bindings.runtime")
+        self._api: Any = import_module("cuda.bindings.runtime")
         try:
             self._call("cudaGetDeviceCount")
             properties = self._call("cudaGetDeviceProperties", 0)
@@ -142,7 +142,7 @@ class PyCuda(Gpu):
     backend = "pycuda"
 
     def __init__(self) -> None:
-        self._api: Any = importlib.import_module("pycuda.driver")
+        self._api: Any = import_module("pycuda.driver")
         try:
             self._api.init()
             self._device = self._api.Device(0)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Set
 import onnx_ir as ir
 
 from orchestrator.graph.ops import RESHAPERS
-from orchestrator.graph.values import inputs_of, op_of
+from orchestrator.graph.values import behind, inputs_of, op_of
 
 _ON_SCORES = RESHAPERS | {"Mul", "Div", "Add", "Sub", "Where", "Max", "Tanh", "Clip"}
 _ON_WEIGHTS = RESHAPERS | {"Where", "Mul"}
@@ -56,12 +56,7 @@ def _sums(node: ir.Node) -> bool:
 
 
 def _no_constants(node: ir.Node) -> bool:
-    for value in inputs_of(node):
-        while (producer := value.producer()) is not None and op_of(producer) in RESHAPERS:
-            value = inputs_of(producer)[0]
-        if value.is_initializer():
-            return False
-    return True
+    return not any(behind(value, RESHAPERS).is_initializer() for value in inputs_of(node))
 
 
 def _path(start: ir.Node, step: Step, through: Set[str], goal: Callable[[ir.Node], bool]) -> list[ir.Node]:

@@ -11,13 +11,17 @@ from orchestrator.recipe.model import BlockKind
 _SINGLE_OPS: dict[str, BlockKind] = {
     "LayerNormalization": "layernorm",
     "SkipLayerNormalization": "layernorm",
+    "SkipSimplifiedLayerNormalization": "rmsnorm",
     "RMSNormalization": "rmsnorm",
     "SimplifiedLayerNormalization": "rmsnorm",
     "LpNormalization": "l2norm",
     "GroupNormalization": "groupnorm",
+    "GroupNorm": "groupnorm",
     "InstanceNormalization": "instancenorm",
     "Attention": "attention",
     "MultiHeadAttention": "attention",
+    "GroupQueryAttention": "attention",
+    "LinearAttention": "linear-attention",
 }
 
 

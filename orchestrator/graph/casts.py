@@ -9,6 +9,7 @@ from orchestrator.graph.signature import Signature, fill_value, signature_of
 from orchestrator.graph.tidy import remove_unused
 from orchestrator.graph.values import (
     DTYPES,
+    PRECISIONS,
     Editor,
     converted,
     inputs_of,
@@ -51,33 +52,36 @@ class _Rewriter:
         return value.dtype if precision_of(value) else None
 
     def _retype(self, node: ir.Node, signature: Signature | None, expected: dict[int, ir.DataType]) -> None:
-        clamp = self.plan.clamps.get(name_of(node))
-        if signature is not None and name_of(node) in self.plan.nodes:
-            dtype = DTYPES[self.plan.float_type(name_of(node))]
-            expected |= dict.fromkeys(signature.inputs, dtype)
+        name = name_of(node)
+        clamp = self.plan.clamps.get(name)
+        if signature is not None and name in self.plan.nodes:
+            precision = self.plan.float_type(name)
+            dtype = DTYPES[precision]
             if (fill := fill_value(node)) is not None and signature.outputs:
                 node.attributes["value"] = ir.AttrTensor("value", ir.tensor(converted(fill, dtype, clamp).numpy()))
             if op_of(node) == "Cast" and signature.outputs:
                 node.attributes["to"] = ir.AttrInt64("to", int(dtype))
-                expected = {0: dtype} if expected and inputs_of(node)[0].is_initializer() else {}
-            for index in signature.outputs:
-                node.outputs[index].type = ir.TensorType(dtype)
-        if op_of(node) in SHAPE_READERS or (op_of(node) == "Cast" and not inputs_of(node)[0].is_initializer()):
-            return  # these read any type
+                expected = dict.fromkeys(expected, dtype)
+            if precision != signature.native:  # else the node keeps any mixture of types that its author gave it
+                expected |= dict.fromkeys(signature.inputs, dtype)
+                for index in signature.outputs:
+                    node.outputs[index].type = ir.TensorType(dtype)
         for index, dtype in expected.items():
             value = node.inputs[index]
             assert value is not None
-            node.replace_input_with(index, self._as(value, dtype, clamp))
+            reads_any_type = op_of(node) == "Cast" or op_of(node) in SHAPE_READERS
+            if value.is_initializer() or not reads_any_type:
+                node.replace_input_with(index, self._as(value, dtype, clamp if value.is_initializer() else None))
 
     def _as(self, value: ir.Value, dtype: ir.DataType, clamp: float | None = None) -> ir.Value:
-        if value.dtype == dtype:
+        if value.dtype == dtype and clamp is None:
             return value
-        key = value, dtype, clamp if value.const_value is not None else None
+        key = value, dtype, clamp
         if key not in self.copies:
             if value.const_value is None:
                 self.copies[key] = self.editor.cast(value, dtype)
             else:
-                wish = f"{value.name}_{dtype.short_name()}"
+                wish = f"{value.name}_{PRECISIONS[dtype]}"
                 self.copies[key] = self.editor.constant(wish, converted(value.const_value, dtype, clamp))
         return self.copies[key]
 

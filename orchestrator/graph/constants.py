@@ -1,16 +1,19 @@
 """Constants that FP16 cannot hold, and what their role allows."""
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
+from orchestrator.core.findings import Finding, listing
 from orchestrator.graph.ops import MOVERS, SHAPE_READERS
 from orchestrator.graph.signature import Signature, fill_value
-from orchestrator.graph.values import constant, inputs_of, name_of, op_of, precision_of, read_tensor
+from orchestrator.graph.values import constant, name_of, op_of, pieces, precision_of
 
 FP16_MAX = 65504.0
 FP16_TINY = 2.0**-14
@@ -20,9 +23,19 @@ MASK_LIMIT = FP16_MAX / 2
 
 _VANISHES = 2.0**-21  # fewer than four significant bits are left
 _LOW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-_CARRY_MASKS = MOVERS | {"Add", "Sub", "Mul", "Min", "Max"}
+_CARRY_MASKS = MOVERS | {"Add", "Sub", "Mul", "Min", "Max", "Sum"}
 _IGNORE_MASKED = {"Softmax", "Sigmoid", "Exp", "ReduceMax", "ArgMax", "MaxPool", "Attention"}
 _CARRY_EPSILONS = {"Sqrt", "Reciprocal", "Pow", "Max", "Clip", "Expand", "Reshape", "Unsqueeze", "Cast"}
+_BOUNDS = {("Clip", 1, False), ("Clip", 2, True)} | {(op, i, op == "Min") for op in ("Min", "Max") for i in (0, 1)}
+"""Operator, input and whether the value is positive: limits that no FP16 value can reach."""
+_FATES = {
+    "mask": "a mask, which works as well when cut to FP16's range",
+    "bound": "a bound that no FP16 value reaches, so it is cut to FP16's range",
+    "large": "too large for FP16, so the nodes that read it stay in FP32",
+    "small": "too small for FP16, so the nodes that depend on it stay in FP32",
+    "lost": "outside FP16's range, and lost because an override makes its node FP16",
+}
+_REACH = 32  # keeps the walks from all constants of a long chain linear
 
 
 @dataclass(frozen=True)
@@ -32,33 +45,55 @@ class Outlier:
     value: float
     role: Literal["mask", "bound", "large", "small"]
     reach: list[ir.Node]
-    """A mask's way to the nodes that ignore it; otherwise the nodes that need FP32 if the value is to survive."""
+    """A mask's way up to the nodes that ignore it; otherwise the nodes that need FP32 if the value is to survive."""
 
     @property
     def clamp(self) -> float | None:
         return {"mask": MASK_LIMIT, "bound": FP16_MAX}.get(self.role)
 
 
-def find_outliers(signatures: Mapping[ir.Node, Signature], learned: set[ir.Node]) -> list[Outlier]:
-    peaks: dict[int, float] = {}
+def find_outliers(
+    signatures: Mapping[ir.Node, Signature], learned: Set[ir.Node], static: Set[ir.Node] = frozenset()
+) -> list[Outlier]:
+    peak_of = cache(_peak)
     outliers = []
     for node, signature in signatures.items():
         for name, tensor in _constants(node, signature):
-            if id(tensor) not in peaks or op_of(node) == "ConstantOfShape":
-                peaks[id(tensor)] = _peak(tensor)
-            peak = peaks[id(tensor)]
+            peak = peak_of(tensor)
             if abs(peak) > FP16_MAX:
-                outliers.append(_large(node, name, peak, learned))
+                outliers.append(_large(node, name, peak, learned, static))
             elif 0 < abs(peak) < _VANISHES and tensor.size == 1:
                 outliers.append(Outlier(node, name, peak, "small", _guarded(node)))
     return outliers
+
+
+def outlier_findings(outliers: Sequence[Outlier], in_fp16: Set[ir.Node]) -> list[Finding]:
+    """One finding for each value and its fate."""
+    alike: dict[tuple[str, float], list[Outlier]] = defaultdict(list)
+    for outlier in outliers:
+        lost = not outlier.clamp and outlier.node in in_fp16
+        alike["lost" if lost else outlier.role, outlier.value].append(outlier)
+    findings = []
+    for (fate, value), group in alike.items():
+        nodes = [name_of(outlier.node) for outlier in group]
+        findings.append(
+            Finding(
+                code="constant-clamped" if group[0].clamp else "constant-out-of-range",
+                severity="warning" if fate == "lost" else "info",
+                nodes=nodes,
+                message=f"The constant {value:.3g} in {listing(nodes, 2)} is {_FATES[fate]}.",
+                tensor=group[0].tensor,
+                value=value,
+            )
+        )
+    return findings
 
 
 def is_exact(array: NDArray[Any] | None) -> bool:
     """Whether every low type holds these values as they are."""
     if array is None:
         return False
-    with np.errstate(over="ignore"):
+    with np.errstate(over="ignore", invalid="ignore"):
         return all((array.astype(t.numpy()).astype(array.dtype) == array).all() for t in _LOW)
 
 
@@ -73,66 +108,58 @@ def _constants(node: ir.Node, signature: Signature) -> Iterator[tuple[str, ir.Te
 
 def _peak(tensor: ir.TensorProtocol) -> float:
     """The finite value that lies furthest from zero."""
-    array = read_tensor(tensor).astype(np.float32, copy=False)
-    ends = array.min(initial=0), array.max(initial=0)
-    if not np.isfinite(ends).all():
-        finite = np.isfinite(array)
-        ends = array.min(initial=0, where=finite), array.max(initial=0, where=finite)
-    return float(max(ends, key=abs))
+    peak = 0.0
+    for piece in pieces(tensor):
+        array = piece.astype(np.float32, copy=False)
+        ends = array.min(), array.max()
+        if not np.isfinite(ends).all():
+            finite = np.isfinite(array)
+            ends = array.min(initial=0, where=finite), array.max(initial=0, where=finite)
+        peak = max(peak, *map(float, ends), key=abs)
+    return peak
 
 
-def _large(node: ir.Node, name: str, peak: float, learned: set[ir.Node]) -> Outlier:
-    if _only_bounds(node, name, peak):
+def _large(node: ir.Node, name: str, peak: float, learned: Set[ir.Node], static: Set[ir.Node]) -> Outlier:
+    position = next((index for index, value in enumerate(node.inputs) if value and value.name == name), None)
+    single = position is not None and constant(node.inputs[position], 1) is not None
+    if single and (op_of(node), position, peak > 0) in _BOUNDS:
         return Outlier(node, name, peak, "bound", [])
-    # A factor on activations is a temperature. One on an indicator, or a term that lowers a score, is a mask.
-    masks = node not in learned if op_of(node) == "Mul" else (peak < 0) != (op_of(node) == "Sub")
-    if masks and (way := _mask_way(node)):
+    way = _mask_way(node)
+    if op_of(node) == "Mul":  # of an indicator, to be added to scores. A factor on the scores is a temperature.
+        masks = node not in learned and any(op_of(other) in ("Add", "Sub") for other in way)
+    elif op_of(node) in ("Add", "Sub"):  # one number for all scores hides none of them
+        masks = not single and (peak > 0) == (op_of(node) == "Sub" and position == 1)
+    else:
+        masks = peak < 0
+    if way and masks:
         return Outlier(node, name, peak, "mask", way)
-    return Outlier(node, name, peak, "large", _first_readers(node))
-
-
-def _only_bounds(node: ir.Node, name: str, peak: float) -> bool:
-    """A limit that no FP16 value can reach."""
-    bound = next((value for value in inputs_of(node) if value.name == name), None)
-    if constant(bound, 1) is None:
-        return False
-    if op_of(node) == "Clip":
-        return list(node.inputs).index(bound) == (2 if peak > 0 else 1)
-    return op_of(node) == ("Min" if peak > 0 else "Max")
+    readers = _walk(node, lambda other: op_of(other) in MOVERS or (other in static and op_of(other) in _CARRY_MASKS))
+    return Outlier(node, name, peak, "large", list(readers))
 
 
 def _mask_way(start: ir.Node) -> list[ir.Node]:
-    """The nodes that carry the value, if every way ends where "very negative" is all that counts."""
-    way, pending = {start: None}, [start]
-    while pending:
-        node = pending.pop()
-        if op_of(node) not in _CARRY_MASKS or any(value.is_graph_output() for value in node.outputs):
+    """The nodes that the value reaches, if every way ends where "very negative" is all that counts."""
+    reached = _walk(start, lambda node: op_of(node) in _CARRY_MASKS)
+    for node, passed in reached.items():
+        if any(value.is_graph_output() for value in node.outputs) if passed else op_of(node) not in _IGNORE_MASKED:
             return []
-        for user in node.successors():
-            if user not in way and op_of(user) not in _IGNORE_MASKED | SHAPE_READERS:
-                way[user] = None
-                pending.append(user)
-    return list(way)
-
-
-def _first_readers(start: ir.Node) -> list[ir.Node]:
-    """`start` and, where that only copies the value, the nodes up to those that compute with it."""
-    found, pending = {start: None}, [start]
-    while pending:
-        node = pending.pop()
-        if op_of(node) in MOVERS:
-            fresh = [user for user in node.successors() if user not in found]
-            found |= dict.fromkeys(fresh)
-            pending += fresh
-    return list(found)
+    return list(reached)
 
 
 def _guarded(start: ir.Node) -> list[ir.Node]:
     """An epsilon only works if it stays in FP32 up to the division or logarithm that it guards."""
-    found, pending = {start: None}, [start]
-    while pending:
-        for user in pending.pop().successors():
-            if user not in found and op_of(user) in _CARRY_EPSILONS | {"Div", "Log", "Mul"}:
-                found[user] = None
-                pending += [user] if op_of(user) in _CARRY_EPSILONS else []
-    return list(found)
+    reached = _walk(start, lambda node: node is start or op_of(node) in _CARRY_EPSILONS)
+    return [node for node, passed in reached.items() if passed or op_of(node) in ("Div", "Log", "Mul")]
+
+
+def _walk(start: ir.Node, passes_on: Callable[[ir.Node], bool]) -> dict[ir.Node, bool]:
+    """The nodes that a value reaches from `start`, and for each whether it went on from there."""
+    reached, front = {start: False}, [start]
+    for _ in range(_REACH):
+        carriers = [node for node in front if passes_on(node)]
+        users = (user for node in carriers for user in node.successors() if op_of(user) not in SHAPE_READERS)
+        front = [user for user in dict.fromkeys(users) if user not in reached]
+        reached |= dict.fromkeys(carriers, True) | dict.fromkeys(front, False)
+        if not front:
+            break
+    return reached

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from orchestrator.graph.ops import HEAVY, RANDOM, SHAPE_READERS
 from orchestrator.graph.signature import Signature
-from orchestrator.graph.values import inputs_of, op_of, precision_of, subgraphs
+from orchestrator.graph.values import has_subgraphs, inputs_of, op_of, precision_of
 
 
 def static_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
@@ -14,9 +14,7 @@ def static_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     static: set[ir.Node] = set()
     for node in nodes:
         known = all(value.is_initializer() or value.producer() in static for value in inputs_of(node))
-        if op_of(node) in SHAPE_READERS or (
-            known and op_of(node) not in RANDOM and not any(True for _ in subgraphs(node))
-        ):
+        if op_of(node) in SHAPE_READERS or (known and op_of(node) not in RANDOM and not has_subgraphs(node)):
             static.add(node)
     return static
 
@@ -26,7 +24,7 @@ def learned_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     learned: set[ir.Node] = set()
     for node in nodes:
         downstream = op_of(node) not in SHAPE_READERS and any(other in learned for other in node.predecessors())
-        if downstream or op_of(node) in HEAVY or any(True for _ in subgraphs(node)):
+        if downstream or op_of(node) in HEAVY or has_subgraphs(node):
             learned.add(node)
     return learned
 

@@ -3,10 +3,12 @@
 ONNX Runtime's CPU provider would run the typed graph itself mostly in FP32, and so hide overflow.
 """
 
+import copy
+
 import onnx_ir as ir
 
 from orchestrator.graph.signature import fill_value, moves_only
-from orchestrator.graph.values import DTYPES, Editor, converted, op_of, precision_of, rewire, swap_names
+from orchestrator.graph.values import DTYPES, Editor, converted, op_of, precision_of, rewire, subgraphs, swap_names
 
 _FLOAT = ir.DataType.FLOAT
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision")
@@ -22,6 +24,7 @@ def emulation_graph(model: ir.Model) -> ir.Model:
     for graph in list(model.graphs()):
         for node in list(graph):
             _widen_attributes(node)
+            _widen_containers(node)
             exact = moves_only(node) and op_of(node) != "Cast"
             for value in filter(_is_low, node.outputs):
                 _widen(editor, value, rounded=not exact)
@@ -41,6 +44,15 @@ def _widen_attributes(node: ir.Node) -> None:
         attribute = node.attributes.get(name)
         if attribute is not None and attribute.type == ir.AttributeType.INT and attribute.value in _LOW:
             node.attributes[name] = ir.AttrInt64(name, int(_FLOAT))
+
+
+def _widen_containers(node: ir.Node) -> None:
+    """Sequences and optionals only hold tensors that are rounded already."""
+    bodies = [value for body in subgraphs(node) for value in body.inputs]
+    for value in (*node.outputs, *bodies):
+        if isinstance(value.type, ir.SequenceType | ir.OptionalType) and value.dtype in _LOW:
+            value.type = copy.deepcopy(value.type)
+            value.dtype = _FLOAT
 
 
 def _widen(editor: Editor, value: ir.Value, *, rounded: bool) -> None:

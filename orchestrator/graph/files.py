@@ -1,7 +1,10 @@
 """Reading and writing model files, with their external weights."""
 
 import errno
+import math
+import os
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -27,21 +30,22 @@ def load_model(path: Path, label: str | None = None) -> ir.Model:
     """External weights are checked but not read. `label` names the file in errors."""
     label = label or str(path)
     proto = _parse(path, label)
-    _external_files(proto, path, label)
-    for graph in _graphs(proto):
-        _densify(graph)
-    try:
+    with _damage_reported(label):
+        folder, _ = _weight_files(proto, path, label)
+        _check_contents(proto)
+        for graph in _graphs(proto):
+            _densify(graph)
         model = ir.serde.deserialize_model(proto)
-    except ir.serde.SerdeError as error:
-        raise InputError(f"{label} is not a valid ONNX model: {root_cause(error)}", "Export it again.") from None
     for body in (model.graph, *(function.graph for function in model.functions.values())):
-        ir.external_data.set_base_dir(body, path.resolve().parent if _links_out(path, proto) else path.parent)
+        ir.external_data.set_base_dir(body, folder)
     return model
 
 
 def external_files(path: Path, label: str | None = None) -> list[str]:
     """The files beside the model that hold its weights."""
-    return _external_files(_parse(path, label or str(path)), path, label or str(path))
+    label = label or str(path)
+    with _damage_reported(label):
+        return _weight_files(_parse(path, label), path, label)[1]
 
 
 def save_model(model: ir.Model, folder: Path, *, inline_limit: int = INLINE_LIMIT) -> Path:
@@ -69,6 +73,15 @@ def root_cause(error: BaseException) -> str:
     return " ".join(str(error).split())[:600]
 
 
+@contextmanager
+def _damage_reported(label: str) -> Iterator[None]:
+    try:
+        yield
+    except (ir.serde.SerdeError, ValueError, TypeError, LookupError, MemoryError, OSError) as error:
+        message = f"{label} is not a valid ONNX model: {root_cause(error)}"
+        raise InputError(message, "Export or download it again.", code="invalid-model") from None
+
+
 def _parse(path: Path, label: str) -> onnx.ModelProto:
     try:
         data = path.read_bytes()
@@ -80,7 +93,7 @@ def _parse(path: Path, label: str) -> onnx.ModelProto:
         if data.startswith(magic):
             raise InputError(f"{label} is {what}.", fix)
     try:
-        proto = onnx.ModelProto.FromString(data)
+        proto: onnx.ModelProto = onnx.ModelProto.FromString(data)
     except DecodeError:
         # Every exporter writes field 1, the IR version, first.
         cause = "is truncated or damaged" if data[0] == 0x08 else "is not an ONNX model"
@@ -103,45 +116,68 @@ def _graphs(proto: onnx.ModelProto) -> Iterator[onnx.GraphProto | onnx.FunctionP
                 pending += [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _external_tensors(proto: onnx.ModelProto) -> Iterator[dict[str, str]]:
+def _tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     for graph in _graphs(proto):
-        in_nodes = [attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t")]
-        for tensor in (*getattr(graph, "initializer", ()), *in_nodes):
-            if tensor.data_location == onnx.TensorProto.EXTERNAL:
-                yield {entry.key: entry.value for entry in tensor.external_data}
+        yield from getattr(graph, "initializer", ())
+        yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
 
 
-def _links_out(path: Path, proto: onnx.ModelProto) -> bool:
-    """A link to a model stands for that model, with the weights that lie beside it."""
-    return path.is_symlink() and not all(
-        (path.parent / t.get("location", "")).exists() for t in _external_tensors(proto)
-    )
+def _byte_size(tensor: onnx.TensorProto) -> int:
+    if min(tensor.dims, default=0) < 0:
+        raise ValueError(f"the tensor {tensor.name!r} has a negative size")
+    return math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
 
 
-def _external_files(proto: onnx.ModelProto, path: Path, label: str) -> list[str]:
+def _check_contents(proto: onnx.ModelProto) -> None:
+    """ONNX's checker never sees the large weights, and takes names that are not text."""
+    for tensor in _tensors(proto):
+        stored = len(tensor.raw_data) or 4 * len(tensor.float_data)
+        counted = stored or tensor.data_type == onnx.TensorProto.FLOAT
+        if counted and tensor.data_location != onnx.TensorProto.EXTERNAL and stored != _byte_size(tensor):
+            raise ValueError(f"the tensor {tensor.name!r} has {stored:,} of its {_byte_size(tensor):,} bytes")
+    for node in (node for graph in _graphs(proto) for node in graph.node):
+        if any(isinstance(name, bytes) for name in (node.name, node.op_type, node.domain, *node.input, *node.output)):
+            raise ValueError(f"the node {node.name!r} has a name that is not UTF-8")
+
+
+def _weight_files(proto: onnx.ModelProto, path: Path, label: str) -> tuple[Path, list[str]]:
+    """The folder of the external weights, and their files in it."""
     needed: dict[str, int] = {}
-    for entry in _external_tensors(proto):
-        end = sum(int(entry[key]) for key in ("offset", "length") if entry.get(key, "").isdecimal())
-        needed[entry.get("location", "")] = max(end, needed.get(entry.get("location", ""), 0))
-    folder = path.resolve().parent if _links_out(path, proto) else path.parent
+    for tensor in _tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entry = {item.key: item.value for item in tensor.external_data}
+            location, offset, size = entry.get("location", ""), int(entry.get("offset", 0)), _byte_size(tensor)
+            if offset < 0 or int(entry.get("length", size)) != size:
+                raise ValueError(f"the offset or length of the tensor {tensor.name!r} is wrong")
+            needed[location] = max(offset + size, needed.get(location, 0))
+    # A link to a model stands for that model, with the weights that lie beside it.
+    linked = path.is_symlink() and not all((path.parent / location).exists() for location in needed)
+    folder = path.resolve().parent if linked else path.parent
     for location, size in needed.items():
-        file = folder / location
-        if "\0" in location or PureWindowsPath(location).anchor or not file.resolve().is_relative_to(folder.resolve()):
-            raise InputError(
-                f"{label} keeps weights in {location!r}, which lies outside the model's folder.",
-                "Put the weights beside the model, as a file and not a link.",
-            )
-        if not file.is_file():
-            raise InputError(f"{label} keeps weights in {location!r}, which is missing.", "Put it beside the model.")
-        if file.stat().st_nlink > 1:
-            raise InputError(f"{file} is hard-linked, and ONNX refuses such weights.", "Replace it with a copy.")
-        if file.stat().st_size < size:
-            raise InputError(
-                f"{file} is truncated or a Git LFS pointer: {label} needs {size:,} bytes of it, "
-                f"and it has {file.stat().st_size:,}.",
-                "Download the weights again, or run `git lfs pull`.",
-            )
-    return sorted(needed)
+        _check_weight_file(folder, location, size, label)
+    return folder, sorted(needed)
+
+
+def _check_weight_file(folder: Path, location: str, size: int, label: str) -> None:
+    file = folder / location
+    absolute = "\0" in location or PureWindowsPath(location).anchor
+    # Callers copy the file to the same place under another folder, so it may not even leave and come back.
+    climbs = ".." in PureWindowsPath(location).parts
+    if absolute or climbs or not Path(os.path.realpath(file)).is_relative_to(folder.resolve()):
+        raise InputError(
+            f"{label} keeps weights in {location!r}, which lies outside the model's folder.",
+            "Put the weights beside the model, as a file and not a link.",
+        )
+    if not file.is_file():
+        raise InputError(f"{label} keeps weights in {location!r}, which is missing.", "Put it beside the model.")
+    if file.stat().st_nlink > 1:
+        raise InputError(f"{file} is hard-linked, and ONNX refuses such weights.", "Replace it with a copy.")
+    if file.stat().st_size < size:
+        raise InputError(
+            f"{file} is truncated or a Git LFS pointer: {label} needs {size:,} bytes of it, "
+            f"and it has {file.stat().st_size:,}.",
+            "Download the weights again, or run `git lfs pull`.",
+        )
 
 
 def _densify(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
@@ -156,6 +192,8 @@ def _densify(graph: onnx.GraphProto | onnx.FunctionProto) -> None:
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+    if onnx.TensorProto.EXTERNAL in (sparse.values.data_location, sparse.indices.data_location):
+        raise ValueError(f"the sparse tensor {sparse.values.name!r} is stored in another file")
     values, indices = onnx.numpy_helper.to_array(sparse.values), onnx.numpy_helper.to_array(sparse.indices)
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     dense.flat[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), dense.shape)] = values

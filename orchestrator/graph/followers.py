@@ -26,7 +26,7 @@ def follow(
 
     def supply(value: ir.Value) -> Precision | None:
         producer = value.producer()
-        if producer in signatures and value.index() in signatures[producer].outputs:
+        if producer is not None and producer in signatures and value.index() in signatures[producer].outputs:
             return types[producer]
         if value.is_graph_input():
             return boundary.get(value) or precision_of(value)

@@ -1,6 +1,6 @@
 """Replaces a spelled-out LayerNorm with the single operator, whose statistics TensorRT keeps in FP32."""
 
-from collections import Counter
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,9 +8,27 @@ import onnx_ir as ir
 
 from orchestrator.graph.norms import Norm, match_norm, reduced_axes
 from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.patterns import Match, Pattern, matches
 from orchestrator.graph.prepare import LAYERNORM_OPSET
 from orchestrator.graph.tidy import remove_unused
-from orchestrator.graph.values import Editor, inputs_of, name_of, op_of, precision_of, read_tensor, scalar
+from orchestrator.graph.values import Editor, name_of, op_of, precision_of, read_tensor, scalar
+
+
+def _square(base: Pattern) -> Pattern:
+    return [("Pow", base, 2), ("Mul", base, base)]
+
+
+_MEAN: Pattern = ("ReduceMean", "x")
+_CENTRED: Pattern = ("Sub", "x", _MEAN)
+_MOMENTS: Pattern = ("Sub", ("ReduceMean", _square("x")), _square(_MEAN))
+_VARIANCE: Pattern = ("Add", [("ReduceMean", _square(_CENTRED)), _MOMENTS, ("Max", _MOMENTS, 0)], "epsilon")
+_DEVIATION: Pattern = [("Sqrt", _VARIANCE), ("Pow", _VARIANCE, 0.5)]
+_INVERSE: Pattern = [("Reciprocal", _DEVIATION), ("Div", 1, _DEVIATION), ("Pow", _VARIANCE, -0.5)]
+_FACTOR: Pattern = ("Mul", _INVERSE, "scale")
+_NORMALISED: Pattern = [("Div", _CENTRED, _DEVIATION), ("Mul", _CENTRED, _INVERSE)]
+_SCALED: Pattern = [("Mul", _NORMALISED, "scale"), ("Mul", _CENTRED, _FACTOR), _NORMALISED]
+_KERAS: Pattern = ("Add", ("Mul", "x", _FACTOR), ("Sub", "shift", ("Mul", _MEAN, _FACTOR)))
+_LAYERNORM: Pattern = [("Add", _SCALED, "shift"), _KERAS, _SCALED]
 
 
 @dataclass(frozen=True)
@@ -33,7 +51,7 @@ def find_fusions(model: ir.Model) -> list[Fusion]:
     if opset_of(model) < LAYERNORM_OPSET:
         return []
     norms = [norm for node in model.graph.all_nodes() if (norm := match_norm(node)) and norm.kind == "layernorm"]
-    return [fusion for norm in norms if (fusion := _fusion(norm))]
+    return [fusion for norm in norms if (fusion := _longest_fusion(norm))]
 
 
 def fuse_layernorms(model: ir.Model, names: set[str]) -> None:
@@ -42,11 +60,8 @@ def fuse_layernorms(model: ir.Model, names: set[str]) -> None:
     for fusion in find_fusions(model):
         if fusion.name not in names:
             continue
-        assert fusion.source.dtype is not None
-        dtype = fusion.source.dtype.numpy()
-        scale = _weight(editor, fusion, fusion.scale) or editor.constant("ones", np.ones(fusion.shape, dtype))
-        shift = _weight(editor, fusion, fusion.shift) or editor.constant("zeros", np.zeros(fusion.shape, dtype))
         node = fusion.nodes[-1]
+        scale, shift = _weight(editor, fusion, fusion.scale, 1), _weight(editor, fusion, fusion.shift, 0)
         node.op_type = "LayerNormalization"
         node.resize_inputs(3)
         for index, value in enumerate((fusion.source, scale, shift)):
@@ -56,69 +71,59 @@ def fuse_layernorms(model: ir.Model, names: set[str]) -> None:
     remove_unused(model)
 
 
-def _weight(editor: Editor, fusion: Fusion, value: ir.Value | None) -> ir.Value | None:
-    if value is None or value.const_value is None or list(value.const_value.shape) == fusion.shape:
+def _weight(editor: Editor, fusion: Fusion, value: ir.Value | None, neutral: float) -> ir.Value:
+    if value is None or value.const_value is None:
+        assert fusion.source.dtype is not None
+        return editor.constant(f"{fusion.name}_neutral", np.full(fusion.shape, neutral, fusion.source.dtype.numpy()))
+    if _sizes(value) == fusion.shape:
         return value
     return editor.constant(name_of(value), read_tensor(value.const_value).reshape(fusion.shape))
 
 
-def _fusion(norm: Norm) -> Fusion | None:
-    epsilon, rank = _epsilon(norm), _normalised_rank(norm)
-    if epsilon is None or rank is None or precision_of(norm.source) is None:
+def _longest_fusion(norm: Norm) -> Fusion | None:
+    """A scale or shift that the operator cannot take stays behind it."""
+    ends = [node for node in (norm.core[-1], *norm.affine) if op_of(node) != "Cast"]
+    candidates = (_fusion(match) for end in reversed(ends) for match in matches(_LAYERNORM, end.outputs[0]))
+    return next(filter(None, candidates), None)
+
+
+def _fusion(match: Match) -> Fusion | None:
+    source, epsilon = match.values["x"], scalar(match.values["epsilon"])
+    nodes = list(reversed(dict.fromkeys(match.nodes)))
+    if epsilon is None or precision_of(source) is None or not _is_sealed(nodes, source):
         return None
-    if any(value.dtype != norm.source.dtype for node in norm.core + norm.affine for value in node.outputs):
+    if (shape := _normalised_shape(match)) is None:
         return None
-    known = list(norm.source.shape)[-rank:] if norm.source.shape is not None else []
-    shape = [size for size in known if isinstance(size, int)]
-    nodes, weights = list(norm.core), []
-    for node in (node for node in norm.affine if op_of(node) != "Cast"):
-        weight = next((value for value in inputs_of(node) if value.const_value is not None), None)
-        sizes = list(weight.const_value.shape.numpy()) if weight is not None and weight.const_value is not None else []
-        if len(shape) < rank and len(sizes) == rank and 1 not in sizes:
-            shape = sizes
-        widens = len(sizes) > (len(norm.source.shape) if norm.source.shape is not None else rank)
-        if len(shape) < rank or sizes[-rank:] != shape or np.prod(sizes) != np.prod(shape) or widens:
-            break
-        weights.append(weight)
-        nodes = norm.core + norm.affine[: norm.affine.index(node) + 1]
-    leaks = any(node.outputs[0].is_graph_output() or not set(node.successors()) <= set(nodes) for node in nodes[:-1])
-    if leaks or len(shape) < rank:
+    return Fusion(nodes, source, shape, epsilon, match.values.get("scale"), match.values.get("shift"))
+
+
+def _is_sealed(nodes: list[ir.Node], source: ir.Value) -> bool:
+    """Whether the nodes compute in one type, and nothing else reads their intermediate results."""
+    inner = [node.outputs[0] for node in nodes[:-1]]
+    leaks = any(value.is_graph_output() or not set(value.consumers()) <= set(nodes) for value in inner)
+    return not leaks and all(node.outputs[0].dtype == source.dtype for node in nodes)
+
+
+def _normalised_shape(match: Match) -> list[int] | None:
+    """The trailing sizes that all means reduce, if they are known and every constant fits them."""
+    means = [node for node in match.nodes if op_of(node) == "ReduceMean"]
+    rank = len(reduced_axes(means[0]) or [])
+    trailing = list(range(-rank, 0))
+    if not rank or any(reduced_axes(m) != trailing or not m.attributes.get_int("keepdims", 1) for m in means):
         return None
-    scale, shift = [*weights, None, None][:2]
-    return Fusion(nodes, norm.source, shape, epsilon, scale, shift)
-
-
-def _epsilon(norm: Norm) -> float | None:
-    """Of `centred / sqrt(mean(centred²) + epsilon)`; None for any other formula."""
-    ops = Counter(op_of(node) for node in norm.core if op_of(node) != "Cast")
-    inverted = op_of(norm.core[-1]) == "Mul"
-    ops -= Counter(["Mul", "Reciprocal"] if inverted else ["Div"])
-    shared = Counter(ReduceMean=2, Sub=ops["Sub"], Add=1, Sqrt=1)
-    if ops not in (shared + Counter(Pow=1), shared + Counter(Mul=1)):
+    source = match.values["x"]
+    weights = [match.values[name] for name in ("scale", "shift") if name in match.values]
+    constants = [*weights, match.values["epsilon"], *match.numbers]
+    most = rank if source.shape is None else len(source.shape)
+    if any(not value.is_initializer() or len(_sizes(value)) > most for value in constants):
         return None
-    if inverted and not any(op_of(node) == "Reciprocal" for node in norm.core[-1].predecessors()):
-        return None
-    add, square = (next(n for n in norm.core if op_of(n) in kinds) for kinds in (("Add",), ("Pow", "Mul")))
-    centred = all("Sub" in _producers(node) for node in (square, norm.core[-1]))
-    if not centred or _producers(add) != {"ReduceMean"}:
-        return None
-    epsilon = next((value for value in inputs_of(add) if value.const_value is not None), None)
-    return scalar(epsilon) if epsilon is not None and epsilon.shape is not None and len(epsilon.shape) < 2 else None
+    shape = [size for size in list(source.shape or ())[-rank:] if isinstance(size, int)]
+    if len(shape) < rank and weights and 1 not in _sizes(weights[0])[-rank:]:
+        shape = _sizes(weights[0])[-rank:]
+    fits = all(_sizes(weight)[-rank:] == shape and math.prod(_sizes(weight)) == math.prod(shape) for weight in weights)
+    return shape if fits and len(shape) == rank else None
 
 
-def _producers(node: ir.Node) -> set[str]:
-    """The operators that feed a node, looking through Casts."""
-    return {
-        op for other in node.predecessors() for op in (_producers(other) if op_of(other) == "Cast" else {op_of(other)})
-    }
-
-
-def _means(norm: Norm) -> list[ir.Node]:
-    return [node for node in norm.core if op_of(node) == "ReduceMean"]
-
-
-def _normalised_rank(norm: Norm) -> int | None:
-    """How many trailing axes both means reduce."""
-    axes = reduced_axes(_means(norm)[0]) or []
-    alike = all(reduced_axes(mean) == axes and mean.attributes.get_int("keepdims", 1) for mean in _means(norm))
-    return len(axes) if axes and alike and axes == list(range(-len(axes), 0)) else None
+def _sizes(constant: ir.Value) -> list[int]:
+    assert constant.const_value is not None
+    return list(constant.const_value.shape.numpy())

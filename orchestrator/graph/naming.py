@@ -1,7 +1,7 @@
 """Gives every node and value a name of its own, staying as close to the user's names as possible."""
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass, RemoveUnusedFunctionsPass
+from onnx_ir.passes.common import InlinePass
 
 from orchestrator.graph.values import Editor, name_of
 
@@ -17,8 +17,11 @@ def inline_functions(model: ir.Model) -> dict[str, list[str]]:
     for depth, body in enumerate(bodies):
         for node in body.all_nodes():
             node.metadata_props[f"{_PATH}{depth}"] = _own_name(node)
+    for function in model.functions.values():
+        _make_inlinable(function, model)
+    _complete_calls(model, bodies)
     InlinePass()(model)
-    RemoveUnusedFunctionsPass()(model)
+    model.functions.clear()
     aliases = {}
     for node in model.graph.all_nodes():
         path = [node.metadata_props.pop(key) for key in list(node.metadata_props) if key.startswith(_PATH)]
@@ -26,6 +29,23 @@ def inline_functions(model: ir.Model) -> dict[str, list[str]]:
         if len(path) > 1:
             aliases[name_of(node)] = path
     return aliases
+
+
+def _make_inlinable(function: ir.Function, model: ir.Model) -> None:
+    """A function may import another opset if its operators are the same there, and return a value it was given."""
+    for domain, version in function.opset_imports.items():
+        function.opset_imports[domain] = model.opset_imports.setdefault(domain, version)
+    for index, value in enumerate(function.outputs):
+        if value.producer() is None or value in function.outputs[:index]:
+            function.append(node := ir.node("Identity", [value]))
+            function.outputs[index] = node.outputs[0]
+
+
+def _complete_calls(model: ir.Model, bodies: list[ir.Graph]) -> None:
+    """A call may leave out the last results, which the inliner does not expect."""
+    for node in (node for body in bodies for node in body.all_nodes()):
+        if (function := model.functions.get(node.op_identifier())) is not None:
+            node.resize_outputs(max(len(node.outputs), len(function.outputs)))
 
 
 def name_uniquely(model: ir.Model, aliases: dict[str, list[str]]) -> None:

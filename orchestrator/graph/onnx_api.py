@@ -1,15 +1,17 @@
 """ONNX's own inference, checker and version converter, called without the weights so that any size works."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 import onnx
 import onnx.version_converter
 import onnx_ir as ir
 
+from orchestrator.graph.signature import is_plugin
 from orchestrator.graph.values import name_of
 
 _READ_BY_INFERENCE = 1024
+_PLUGIN_DOMAIN = "trt-recipe.plugins"
 ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
 
 
@@ -31,9 +33,16 @@ def infer_types(model: ir.Model) -> None:
 
 
 def check(model: ir.Model) -> None:
-    """Raise one of `ONNX_ERRORS` unless the model passes the full check."""
+    """Raise one of `ONNX_ERRORS` unless the model passes the full check, or would but for what TensorRT tolerates."""
+    interface = (*model.graph.inputs, *model.graph.outputs)
     with _without_weights(model) as proto:
-        onnx.checker.check_model(proto, full_check=True)
+        # The checker insists on types and ranks. Inference would contradict the ones made up here.
+        vague = {value.name for value in interface if value.shape is None or value.type is None}
+        for value in (*proto.graph.input, *proto.graph.output):
+            if value.name in vague:
+                value.type.tensor_type.elem_type = value.type.tensor_type.elem_type or onnx.TensorProto.FLOAT
+                value.type.tensor_type.shape.SetInParent()
+        onnx.checker.check_model(proto, full_check=not vague)
 
 
 def upgraded(model: ir.Model, opset: int) -> ir.Model:
@@ -44,6 +53,8 @@ def upgraded(model: ir.Model, opset: int) -> ir.Model:
         result.graph.inputs.remove(value)
         value.const_value = model.graph.initializers[name_of(value)].const_value
         result.graph.register_initializer(value)
+    _move([node for node in result.graph.all_nodes() if node.domain == _PLUGIN_DOMAIN], "")
+    result.opset_imports.pop(_PLUGIN_DOMAIN, None)
     for old, new in zip(model.graph.outputs, result.graph.outputs, strict=True):
         new.shape = old.shape
     names = {node.outputs[0].name: node.name for node in model.graph.all_nodes() if node.outputs}
@@ -55,9 +66,14 @@ def upgraded(model: ir.Model, opset: int) -> ir.Model:
     return result
 
 
+def _move(nodes: Iterable[ir.Node], domain: str) -> None:
+    for node in nodes:
+        node.domain = domain
+
+
 @contextmanager
 def _without_weights(model: ir.Model) -> Iterator[onnx.ModelProto]:
-    """Serialise the model with its large initializers turned into inputs."""
+    """Serialise the model with its large initializers turned into inputs, and no plugin in the standard domain."""
     graph = model.graph
     weights = dict(graph.initializers)
     large = {
@@ -65,13 +81,19 @@ def _without_weights(model: ir.Model) -> Iterator[onnx.ModelProto]:
         for value in weights.values()
         if value.const_value is not None and value.const_value.nbytes >= _READ_BY_INFERENCE
     }
+    plugins = [node for node in graph.all_nodes() if not node.domain and is_plugin(node, opset_of(model))]
+    _move(plugins, _PLUGIN_DOMAIN)
     for value in large:
         del graph.initializers[name_of(value)]
         value.const_value = None
         graph.inputs.append(value)
     try:
-        yield ir.serde.serialize_model(model)
+        proto = ir.serde.serialize_model(model)
+        if plugins:
+            proto.opset_import.add(domain=_PLUGIN_DOMAIN, version=1)
+        yield proto
     finally:
+        _move(plugins, "")
         for value, tensor in reversed(large.items()):
             graph.inputs.pop()
             value.const_value = tensor

@@ -4,7 +4,6 @@ A prepared model has no local functions, no Constant nodes and no initializers o
 every name in it is unique, and every tensor has its type.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,16 +12,17 @@ import onnx_ir as ir
 from onnx_ir.passes.common import RemoveUnusedOpsetsPass
 
 from orchestrator.core.errors import InputError
-from orchestrator.core.findings import Finding, listing
+from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.graph import onnx_api
 from orchestrator.graph.blocks import find_blocks
 from orchestrator.graph.files import load_model, root_cause
+from orchestrator.graph.inference import infer_all_types
 from orchestrator.graph.naming import inline_functions, name_uniquely
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
 from orchestrator.graph.tidy import lift_constants, remove_unused, resolve_cast_like, separate_outputs
-from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of
+from orchestrator.graph.values import name_of, op_of, precision_of
 
 OLDEST_OPSET = 9
 """Older models are upgraded: ONNX Runtime and TensorRT each lack kernels for some of their operators."""
@@ -60,19 +60,17 @@ def _prepare(model: ir.Model, label: str, opset: int) -> Prepared:
     name_uniquely(model, aliases)
     for node in model.graph.all_nodes():
         model.opset_imports.setdefault(node.domain, 1)
+    model.graph.name = model.graph.name or "main"
     model.graph.sort()
     users = [_info(node, aliases) for node in model.graph.all_nodes()]
     _tidy(model)
-    findings = _infer_all_types(model)
+    findings = infer_all_types(model)
+    onnx_api.check(model)
     resolve_cast_like(model)
 
     has_layernorm = any(block.kind == "layernorm" for block in find_blocks(model))
     needed = max(opset, 13 if onnx_api.opset_of(model) < OLDEST_OPSET else 0)
     model = _upgrade(model, needed, LAYERNORM_OPSET if has_layernorm else 0, label, findings)
-    if not _plugin_nodes(model) and all(
-        value.shape is not None for value in (*model.graph.inputs, *model.graph.outputs)
-    ):
-        onnx_api.check(model)
     known = {info.name for info in users}
     added = [_info(node, aliases) for node in model.graph.all_nodes() if node.name not in known]
     return Prepared(model, Outline(nodes=users + added, blocks=find_blocks(model)), _facts(model, findings))
@@ -110,50 +108,25 @@ def _upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: li
     if new <= old:
         return model
     try:
-        result = onnx_api.upgraded(model, new)
+        result = _converted(model, new)
     except onnx_api.ONNX_ERRORS as error:
         cause = f"{label} cannot be upgraded from opset {old} to {new}: {root_cause(error)}"
         if needed == new:
             raise InputError(cause, f"Export it at opset {new} or later.") from None
         findings.append(Finding(code="opset-kept", message=f"{cause} Its LayerNorms stay decomposed."))
         return _upgrade(model, needed, 0, label, findings)
-    _set_ir_version(result)
-    name_uniquely(result, {})
-    _tidy(result)
-    _infer_all_types(result)
     findings.append(Finding(code="opset-upgraded", severity="info", message=f"Upgraded from opset {old} to {new}."))
     return result
 
 
-def _plugin_nodes(model: ir.Model) -> list[ir.Node]:
-    return [node for node in model.graph.all_nodes() if not onnx.defs.has(node.op_type, node.domain)]
-
-
-def _infer_all_types(model: ir.Model) -> list[Finding]:
-    """ONNX cannot see through a plugin, so an undeclared result of one is taken to have its first input's type."""
-    plugins = _plugin_nodes(model)
-    declared = {*model.graph.outputs, *(value for node in plugins for value in node.outputs)}
-    for node in model.graph.all_nodes():
-        for value in node.outputs:
-            if value not in declared:  # exporters and graph editors leave stale notes behind
-                value.shape = None
-                value.type = value.type if value.is_graph_output() else None
-    onnx_api.infer_types(model)
-    assumed = []
-    while ready := [node for node in plugins if _untyped(node.outputs) and not _untyped(inputs_of(node))]:
-        for node in ready:
-            for value in _untyped(node.outputs):
-                value.type = ir.TensorType(next((v.dtype for v in inputs_of(node) if v.dtype), ir.DataType.FLOAT))
-        assumed += [name_of(node) for node in ready]
-        onnx_api.infer_types(model)
-    if not assumed:
-        return []
-    message = f"The model does not declare what {listing(assumed)} return; the first input's type is assumed."
-    return [Finding(code="assumed-type", nodes=assumed, message=message, fix="If it is not, add `value_info`.")]
-
-
-def _untyped(values: Sequence[ir.Value]) -> list[ir.Value]:
-    return [value for value in values if value.name and value.type is None]
+def _converted(model: ir.Model, opset: int) -> ir.Model:
+    result = onnx_api.upgraded(model, opset)
+    _set_ir_version(result)
+    name_uniquely(result, {})
+    _tidy(result)
+    infer_all_types(result)
+    onnx_api.check(result)
+    return result
 
 
 def _facts(model: ir.Model, findings: list[Finding]) -> ModelFacts:

@@ -2,9 +2,12 @@
 
 import difflib
 import fnmatch
+import heapq
+import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import regex
 
@@ -15,6 +18,7 @@ from orchestrator.graph.outline import NodeInfo, Outline
 from orchestrator.recipe.model import Override
 
 REGEX_SECONDS = 2.0
+_MOST_REPEATS = 10_000
 _BLOCK_WORDS = {
     "layernorm": ("layernorm",),
     "rmsnorm": ("rmsnorm",),
@@ -43,7 +47,8 @@ def select(rules: Sequence[Override], outline: Outline, places: Sequence[str] = 
         subject = f"{places[index] + ': ' if places else ''}the override {describe(rule)}"
         try:
             nodes = _matching(rule, outline)
-        except regex.error as error:
+            fixes += [] if nodes else [_advice(rule, outline)]
+        except (regex.error, RecursionError) as error:
             raise InputError(f"{subject} has a broken regex: {error}.", "Correct it, or use a `name` glob.") from None
         except TimeoutError:
             raise InputError(
@@ -51,7 +56,6 @@ def select(rules: Sequence[Override], outline: Outline, places: Sequence[str] = 
             ) from None
         if not nodes:
             problems.append(f"{subject} matches no node.")
-            fixes.append(_advice(rule, outline))
         selections.append(Selection(describe(rule), rule.precision, nodes))
     if problems:
         raise InputError("\n".join(problems), "\n".join(fixes), code="unmatched-override")
@@ -69,9 +73,23 @@ def _matching(rule: Override, outline: Outline) -> list[str]:
         # A real name may contain glob characters, and then it means itself.
         nodes = _named(nodes, glob.__eq__) or _named(nodes, lambda name: fnmatch.fnmatchcase(name, glob))
     if rule.regex is not None:
-        pattern, deadline = regex.compile(rule.regex), time.monotonic() + REGEX_SECONDS
-        nodes = _named(nodes, lambda name: pattern.search(name, timeout=max(deadline - time.monotonic(), 1e-3)))
+        nodes = _named(nodes, _searcher(rule.regex))
     return [node.name for node in nodes]
+
+
+def _searcher(text: str) -> Callable[[str], object]:
+    """A search whose calls share one time limit."""
+    # Compiling has no time limit, and writes out every counted repetition.
+    if math.prod(max(int(count[:9]), 1) for count in regex.findall(r"\{\s*0*(\d+)", text)) > _MOST_REPEATS:
+        raise regex.error(f"its repeat counts multiply to more than {_MOST_REPEATS:,}")
+    pattern, deadline = regex.compile(text), time.monotonic() + REGEX_SECONDS
+
+    def search(name: str) -> object:
+        if (left := deadline - time.monotonic()) <= 0:
+            raise TimeoutError
+        return pattern.search(name, timeout=left)
+
+    return search
 
 
 def _named(nodes: Sequence[NodeInfo], test: Callable[[str], object]) -> list[NodeInfo]:
@@ -109,6 +127,10 @@ def _other_selector(key: str, text: str, outline: Outline) -> str:
 
 
 def _nearest(text: str, known: Sequence[str]) -> list[str]:
-    wanted = text.strip("*^$").lower()
-    containing = [name for name in known if wanted in name.lower()]
-    return containing[:5] or difflib.get_close_matches(text.strip("*^$"), known, n=5, cutoff=0)
+    wanted = text.strip("*^$")[:200]
+    if containing := [name for name in known if wanted.lower() in name.lower()]:
+        return containing[:5]
+    # difflib is too slow for every name of a large model.
+    pairs = set(pairwise(wanted))
+    likely = heapq.nsmallest(300, known, key=lambda name: len(pairs.symmetric_difference(pairwise(name))))
+    return difflib.get_close_matches(wanted, likely, n=5, cutoff=0)

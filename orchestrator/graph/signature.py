@@ -7,11 +7,12 @@ import onnx
 import onnx_ir as ir
 
 from orchestrator.core.tensors import Precision
-from orchestrator.graph.ops import COORDINATE_INPUTS, KEEP_TYPE, MOVERS
+from orchestrator.graph.ops import COORDINATE_INPUTS, DECIDERS, KEEP_TYPE, MOVERS, REFUSED_BY_TENSORRT
 from orchestrator.graph.values import PRECISIONS, op_of, precision_of
 
 _ONNX_NAMES: dict[Precision, str] = {"fp32": "tensor(float)", "fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 _ANY = frozenset(_ONNX_NAMES)
+_BF16_OPSET = 13
 
 
 @dataclass(frozen=True)
@@ -39,11 +40,19 @@ def signature_of(node: ir.Node, opset: int) -> Signature | None:
     )
     if op_of(node) in KEEP_TYPE or not tensors:
         return fixed
+    castable = _ANY if opset >= _BF16_OPSET else _ANY - {"bf16"}
     if op_of(node) == "Cast":  # one to a low type is the author's own rounding
-        return fixed if outputs and native != "fp32" else Signature(native, _ANY, inputs, outputs)
-    if node.domain or (schema := _schema(node.op_type, opset)) is None:
-        return Signature(native, _ANY, inputs, outputs, plugin=True)
+        return fixed if outputs and native != "fp32" else Signature(native, castable, inputs, outputs)
+    if is_plugin(node, opset):
+        return Signature(native, castable, inputs, outputs, plugin=True)
+    if node.domain or (schema := _schema(node.op_type, opset)) is None or not (outputs or op_of(node) in DECIDERS):
+        return fixed
     return _by_schema(node, schema, inputs, outputs) or fixed
+
+
+def is_plugin(node: ir.Node, opset: int) -> bool:
+    """Exporters also put plugins in the standard domain, some under a name that a later opset took."""
+    return not onnx.defs.has(node.op_type, node.domain) if node.domain else _schema(node.op_type, opset) is None
 
 
 def moves_only(node: ir.Node) -> bool:
@@ -70,9 +79,10 @@ def _schema(op: str, opset: int) -> _Schema | None:
         schema = onnx.defs.get_schema(op, opset)
     except onnx.defs.SchemaError:
         return None
+    refused = {precision for precision, ops in REFUSED_BY_TENSORRT.items() if op in ops}
     choices = {
         constraint.type_param_str: frozenset(
-            p for p, name in _ONNX_NAMES.items() if name in constraint.allowed_type_strs
+            p for p, name in _ONNX_NAMES.items() if name in constraint.allowed_type_strs and p not in refused
         )
         for constraint in schema.type_constraints
     }

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from orchestrator.graph.values import Editor, inputs_of, name_of, op_of, rewire, subgraphs, swap_names
+from orchestrator.graph.values import Editor, inputs_of, op_of, rewire, shape_of, subgraphs, swap_names
 
 
 def separate_outputs(model: ir.Model) -> None:
@@ -32,19 +32,15 @@ def lift_constants(model: ir.Model) -> None:
     """Turn constants of every form into initializers of the main graph that are not also inputs."""
     main = model.graph
     for graph in list(model.graphs()):
-        for value in list(graph.initializers.values()):
-            if value.is_graph_input():
-                graph.inputs.remove(value)
-            if graph is not main:
-                main.register_initializer(graph.initializers.pop(name_of(value)))
+        graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
+        for name in [] if graph is main else list(graph.initializers):
+            main.register_initializer(graph.initializers.pop(name))
     for node in list(main.all_nodes()):
         assert node.graph is not None
         if op_of(node) == "Constant" and (tensor := ir.convenience.get_const_tensor(node.outputs[0])) is not None:
             value = ir.Value(name=node.outputs[0].name, const_value=tensor)
             main.register_initializer(value)
-        elif (
-            op_of(node) == "Identity" and inputs_of(node)[0].is_initializer() and not node.outputs[0].is_graph_output()
-        ):
+        elif op_of(node) == "Identity" and _copies_weight(node):
             value = inputs_of(node)[0]  # how PyTorch exports equal weights
         else:
             continue
@@ -52,7 +48,11 @@ def lift_constants(model: ir.Model) -> None:
         node.graph.remove(node, safe=True)
     for value in main.initializers.values():
         assert value.const_value is not None
-        value.type, value.shape = ir.TensorType(value.const_value.dtype), ir.Shape(list(value.const_value.shape))
+        value.type, value.shape = ir.TensorType(value.const_value.dtype), shape_of(value.const_value)
+
+
+def _copies_weight(node: ir.Node) -> bool:
+    return any(value.is_initializer() for value in inputs_of(node)) and not node.outputs[0].is_graph_output()
 
 
 def resolve_cast_like(model: ir.Model) -> None:

@@ -1,7 +1,7 @@
 """Small questions about, and edits of, the values of a graph."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterator, Set
+from typing import Any, BinaryIO
 
 import numpy as np
 import onnx_ir as ir
@@ -15,6 +15,8 @@ DTYPES: dict[Precision, ir.DataType] = {
     "bf16": ir.DataType.BFLOAT16,
 }
 PRECISIONS = {dtype: precision for precision, dtype in DTYPES.items()}
+PIECE = 1 << 22
+_FEW = 8  # unbounded walks from every node would take quadratic time
 
 
 def name_of(item: ir.Node | ir.Value) -> str:
@@ -32,6 +34,10 @@ def op_of(node: ir.Node | None) -> str:
 def precision_of(value: ir.Value | None) -> Precision | None:
     """None for all but FP32, FP16 and BF16 tensors."""
     return PRECISIONS.get(value.type.dtype) if value is not None and isinstance(value.type, ir.TensorType) else None
+
+
+def has_subgraphs(node: ir.Node) -> bool:
+    return next(subgraphs(node), None) is not None
 
 
 def inputs_of(node: ir.Node) -> list[ir.Value]:
@@ -67,17 +73,59 @@ def scalar(value: ir.Value | None) -> float | None:
     return float(array.item()) if array is not None and array.size else None
 
 
+def shape_of(tensor: ir.TensorProtocol) -> ir.Shape:
+    return ir.Shape(tensor.shape.numpy())
+
+
+def pieces(tensor: ir.TensorProtocol) -> Iterator[NDArray[Any]]:
+    """The elements of a float tensor, a run at a time, since one weight can be most of a model."""
+    if isinstance(tensor, _Converted):
+        yield from map(tensor.convert, pieces(tensor.source))
+    elif isinstance(tensor, ir.ExternalTensor):
+        for start in range(0, tensor.size, PIECE):
+            whole = tensor.numpy()
+            piece = np.array(whole.reshape(-1)[start : start + PIECE])
+            del whole
+            tensor.release()  # mapped pages count as the process's memory
+            yield piece
+    else:
+        flat = tensor.numpy().reshape(-1)
+        yield from (flat[start : start + PIECE] for start in range(0, flat.size, PIECE))
+
+
+class _Converted(ir.LazyTensor):
+    def __init__(self, source: ir.TensorProtocol, dtype: ir.DataType, clamp: float | None) -> None:
+        self.source, self.clamp = source, clamp
+        super().__init__(self._whole, dtype, shape_of(source), name=source.name)
+
+    def convert(self, array: NDArray[Any]) -> NDArray[Any]:
+        if self.clamp is not None:
+            array = np.where(np.isinf(array), array, np.clip(array, -self.clamp, self.clamp))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.asarray(array.astype(self.dtype.numpy()))
+
+    def tofile(self, file: BinaryIO) -> None:
+        for piece in pieces(self):
+            file.write(piece.tobytes())
+
+    def _whole(self) -> ir.TensorProtocol:
+        return ir.Tensor(self.convert(read_tensor(self.source)), self.dtype)
+
+
 def converted(tensor: ir.TensorProtocol, dtype: ir.DataType, clamp: float | None = None) -> ir.TensorProtocol:
     """The tensor in another type, computed when it is saved. Infinities stay; `clamp` bounds the rest."""
+    return _Converted(tensor, dtype, clamp)
 
-    def convert() -> ir.Tensor:
-        array = read_tensor(tensor)
-        if clamp is not None:
-            array = np.where(np.isinf(array), array, np.clip(array, -clamp, clamp))
-        with np.errstate(over="ignore"):
-            return ir.Tensor(np.asarray(array.astype(dtype.numpy())), dtype)
 
-    return ir.LazyTensor(convert, dtype, ir.Shape(list(tensor.shape)), name=tensor.name)
+def behind(value: ir.Value, ops: Set[str], path: list[ir.Node] | None = None) -> ir.Value:
+    """Step back along first inputs over a few nodes of these types, noting them in `path`."""
+    for _ in range(_FEW):
+        if (node := value.producer()) is None or op_of(node) not in ops:
+            break
+        if path is not None:
+            path.append(node)
+        value = inputs_of(node)[0]
+    return value
 
 
 def rewire(old: ir.Value, new: ir.Value) -> None:
@@ -109,7 +157,7 @@ class Editor:
 
     def constant(self, wish: str, data: ir.TensorProtocol | NDArray[Any]) -> ir.Value:
         tensor = ir.Tensor(data) if isinstance(data, np.ndarray) else data
-        value = ir.Value(name=self.fresh(wish), type=ir.TensorType(tensor.dtype), shape=ir.Shape(list(tensor.shape)))
+        value = ir.Value(name=self.fresh(wish), type=ir.TensorType(tensor.dtype), shape=shape_of(tensor))
         value.const_value = tensor
         self.graph.register_initializer(value)
         return value

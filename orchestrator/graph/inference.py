@@ -1,0 +1,81 @@
+"""Gives every tensor its type, trusting the model's own notes only where nothing else can tell."""
+
+import onnx
+import onnx_ir as ir
+
+from orchestrator.core.findings import Finding, listing
+from orchestrator.graph import onnx_api
+from orchestrator.graph.signature import is_plugin
+from orchestrator.graph.values import inputs_of, name_of, precision_of
+
+_NOT_FLOATS = {"tensor(int64)": ir.DataType.INT64, "tensor(bool)": ir.DataType.BOOL}
+
+
+def infer_all_types(model: ir.Model) -> list[Finding]:
+    opset = onnx_api.opset_of(model)
+    plugins = {node: None for node in model.graph.all_nodes() if is_plugin(node, opset)}
+    for value in (*model.graph.inputs, *model.graph.outputs):
+        if value.shape is not None:  # Paddle and TensorFlow write -1 for a dynamic size
+            value.shape = ir.Shape([None if isinstance(size, int) and size < 0 else size for size in value.shape])
+    declared = {value: value.shape for value in model.graph.outputs}
+    inferable = [value for node in model.graph.all_nodes() if node not in plugins for value in node.outputs]
+    unknown = [(node, value) for node in plugins for value in node.outputs if value.name and value.type is None]
+    # Assuming all plugins' types at once and correcting them takes two or three rounds, not one for each plugin.
+    _assume_types(unknown, opset)
+    _infer_afresh(model, inferable)
+    while _assume_types(unknown, opset):
+        _infer_afresh(model, inferable)
+    findings = _restore_shapes(declared)
+    if assumed := list(dict.fromkeys(name_of(node) for node, _ in unknown)):
+        message = f"The model does not declare what {listing(assumed)} return; their inputs' type is assumed."
+        findings.append(Finding(code="assumed-type", nodes=assumed, message=message, fix="If not, add `value_info`."))
+    return findings
+
+
+def _infer_afresh(model: ir.Model, values: list[ir.Value]) -> None:
+    """Exporters and graph editors leave stale notes behind."""
+    for value in values:
+        value.shape = None
+        value.type = value.type if value.is_graph_output() else None
+    onnx_api.infer_types(model)
+
+
+def _assume_types(results: list[tuple[ir.Node, ir.Value]], opset: int) -> bool:
+    """ONNX cannot see through a plugin. Return whether any assumption changed."""
+    changed = False
+    for node, value in results:
+        floats = (operand.dtype for operand in inputs_of(node) if precision_of(operand))
+        dtype = _demanded_type(value, opset) or next(floats, None) or ir.DataType.FLOAT
+        changed |= value.dtype != dtype
+        value.type = ir.TensorType(dtype)
+    return changed
+
+
+def _demanded_type(value: ir.Value, opset: int) -> ir.DataType | None:
+    """The type of an index or a condition, if a standard operator reads `value` as one."""
+    for user, index in value.uses():
+        if user.domain or is_plugin(user, opset):
+            continue
+        schema = onnx.defs.get_schema(user.op_type, opset)
+        for parameter in schema.inputs[index : index + 1]:
+            if "tensor(float)" not in parameter.types:
+                return next((dtype for name, dtype in _NOT_FLOATS.items() if name in parameter.types), None)
+    return None
+
+
+def _restore_shapes(declared: dict[ir.Value, ir.Shape | None]) -> list[Finding]:
+    """An output keeps the shape that it declares, unless the graph contradicts that."""
+    findings = []
+    for value, shape in declared.items():
+        if shape is not None and value.shape is not None and _contradict(shape, value.shape):
+            message = f"The output {value.name!r} is declared as {shape}, but the graph computes {value.shape}."
+            findings.append(Finding(code="stale-shape", severity="info", tensor=value.name, message=message))
+        elif shape is not None:
+            value.shape = shape
+    return findings
+
+
+def _contradict(first: ir.Shape, second: ir.Shape) -> bool:
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first, second, strict=True)
+    )

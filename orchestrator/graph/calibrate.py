@@ -1,9 +1,8 @@
 """Measures, in one pass over the samples, the range of every activation that a plan may quantise."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
-import numpy as np
 import onnx_ir as ir
 
 from orchestrator.core.findings import Finding, listing
@@ -13,6 +12,7 @@ from orchestrator.graph.calibrate_probes import PROBE_OPSET, Prober
 from orchestrator.graph.emulate import emulation_graph
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.prepare import prepare
+from orchestrator.graph.quantise_balance import balancing_source, choose_balance
 from orchestrator.graph.quantise_sites import calibrated_tensors
 from orchestrator.graph.scales import Scales, TensorScale, read_calibration_cache
 from orchestrator.graph.session import open_session
@@ -35,16 +35,20 @@ def calibrate(
 ) -> tuple[Scales, list[Finding]]:
     """Consume a prepared model. `cache` is a TensorRT calibration cache, whose scales win where it has them."""
     cached = read_calibration_cache(cache) if cache else {}
-    readers = {name_of(value): nodes for value, nodes in calibrated_tensors(model).items()}
+    watched = calibrated_tensors(model)
+    readers = {name_of(value): nodes for value, nodes in watched.items()}
     if not readers:
         return Scales(tensors={}, method=method), []
-    histograms, samples = _measure(model, list(readers), feeds(), progress)
     # TensorRT writes a scale of zero for a tensor that it saw no values of.
     taken = {name: cached[name] for name in readers if cached.get(name)}
+    # The other methods, and a cache, name the range outright.
+    balanced = {name_of(value) for value in watched if method == "mse" and balancing_source(value)} - set(taken)
+    histograms, samples = _measure(model, {name: name in balanced for name in readers}, feeds(), progress)
     tensors = {}
     for name, histogram in histograms.items():
         int8, fp8 = (taken[name],) * 2 if name in taken else choose_ranges(histogram, method, percentile)
-        tensors[name] = TensorScale(int8=int8, fp8=fp8, peak=histogram.peak, readers=readers[name])
+        balance = choose_balance(histogram.channel_peaks, int8)
+        tensors[name] = TensorScale(int8=int8, fp8=fp8, peak=histogram.peak, readers=readers[name], balance=balance)
     findings = _cache_findings(cache, taken, histograms) if cache else []
     if samples < ENOUGH_SAMPLES and len(taken) < len(tensors):
         findings.append(_too_few(samples))
@@ -52,13 +56,14 @@ def calibrate(
 
 
 def _measure(
-    model: ir.Model, names: Sequence[str], feeds: Iterable[Tensors], progress: Progress
+    model: ir.Model, names: Mapping[str, bool], feeds: Iterable[Tensors], progress: Progress
 ) -> tuple[dict[str, Histogram], int]:
+    """`names` says of each tensor whether its channels are watched too."""
     if opset_of(model) < PROBE_OPSET:
         model = prepare(model, opset=PROBE_OPSET).model
     model = emulation_graph(model)  # a model's own FP16 tensors become FP32, which the probes read
     values, prober = ir.convenience.create_value_mapping(model.graph), Prober(model)
-    probes = {name: prober.watch(values[name]) for name in names}
+    probes = {name: prober.watch(values[name], channels=channels) for name, channels in names.items()}
     remove_unused(model)
     histograms, samples = {name: Histogram() for name in names}, 0
     with open_session(model, "the model, to calibrate it") as session:
@@ -66,15 +71,14 @@ def _measure(
             progress(f"calibrating on sample {samples}")
             results = session.run(feed)
             for name, probe in probes.items():
-                histograms[name].counts += results[probe.counts]
-                histograms[name].peak = float(np.max(results[probe.peak], initial=histograms[name].peak))
+                probe.record(results, histograms[name])
     return histograms, samples
 
 
 def _too_few(samples: int) -> Finding:
     return Finding(
         code="few-calibration-samples",
-        message=f"The scales rest on {samples} calibration sample{'s' * (samples != 1)}, so other inputs may be cut off.",
+        message=f"Only {samples} sample{'s' * (samples != 1)} calibrated the scales, so other inputs may be cut off.",
         fix=f"Give `calibration.samples` at least {ENOUGH_SAMPLES}, better a few hundred, as varied as real inputs.",
         value=samples,
         limit=ENOUGH_SAMPLES,
@@ -98,7 +102,7 @@ def _cache_findings(cache: Path, taken: Mapping[str, float], histograms: Mapping
         findings.append(
             Finding(
                 code="calibration-cache-stale",
-                message=f"The scales in {cache.name} cut off over {_MOST_CUT_OFF:.0%} of the values of {listing(unfit)}.",
+                message=f"{cache.name} cuts off over {_MOST_CUT_OFF:.0%} of the values of {listing(unfit)}.",
                 fix="The cache seems made for other weights or other data. Remove `calibration.cache`.",
                 tensor=unfit[0],
                 value=histograms[unfit[0]].peak,

@@ -26,6 +26,7 @@ _ENTROPY_BINS = 2048
 class Histogram:
     counts: NDArray[np.int64] = field(default_factory=lambda: np.zeros(BINS, np.int64))
     peak: float = 0.0
+    channel_peaks: NDArray[np.float32] = field(default_factory=lambda: np.zeros(1, np.float32))
 
     def share_beyond(self, magnitude: float) -> float:
         """Of the values that are not zero."""

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from orchestrator.graph.calibrate_methods import BINS, BINS_PER_OCTAVE, LOWEST_OCTAVE
+from orchestrator.graph.calibrate_methods import BINS, BINS_PER_OCTAVE, LOWEST_OCTAVE, Histogram
 from orchestrator.graph.values import Editor, name_of
+from orchestrator.samples.store import Tensors
 
 PROBE_OPSET = 16
 """From here on ScatterElements can add, and so count."""
@@ -21,6 +22,14 @@ class Probe:
 
     peak: str
     counts: str
+    channel_peaks: str | None
+
+    def record(self, results: Tensors, histogram: Histogram) -> None:
+        histogram.counts += results[self.counts]
+        histogram.peak = float(np.max(results[self.peak], initial=histogram.peak))
+        if self.channel_peaks is not None:
+            peaks = np.nan_to_num(results[self.channel_peaks], posinf=0).max(axis=0, initial=0)
+            histogram.channel_peaks = np.maximum(histogram.channel_peaks, peaks.ravel())
 
 
 class Prober:
@@ -37,9 +46,11 @@ class Prober:
         self._per_log = self._constant(BINS_PER_OCTAVE / math.log(2))
         self._offset = self._constant(-LOWEST_OCTAVE * BINS_PER_OCTAVE)
 
-    def watch(self, value: ir.Value) -> Probe:
+    def watch(self, value: ir.Value, *, channels: bool) -> Probe:
         """NaN and infinity count as zero: no scale could hold them."""
-        sizes = self._add("Abs", self._add("Reshape", value, self._flat))
+        sizes = self._add("Abs", value)
+        by_channel = self._add("GlobalMaxPool", sizes) if channels else None
+        sizes = self._add("Reshape", sizes, self._flat)
         sizes = self._add("Where", self._add("Less", sizes, self._infinity, dtype=ir.DataType.BOOL), sizes, self._zero)
         peak = self._add("ReduceMax", sizes)
         logs = self._add("Log", self._add("Clip", sizes, *self._ends))
@@ -50,8 +61,8 @@ class Prober:
         counts = self._add("ScatterElements", self._empty, bins, ones, dtype=_INT32, reduction="add")
         self._editor.after(value, *self._pending)
         self._pending.clear()
-        self._graph.outputs.extend([peak, counts])
-        return Probe(name_of(peak), name_of(counts))
+        self._graph.outputs.extend(output for output in (peak, counts, by_channel) if output is not None)
+        return Probe(name_of(peak), name_of(counts), None if by_channel is None else by_channel.name)
 
     def _constant(self, data: Any, dtype: type = np.float32) -> ir.Value:
         return self._editor.constant("probe_constant", np.asarray(data, dtype))

@@ -7,6 +7,7 @@ import copy
 
 import onnx_ir as ir
 
+from orchestrator.graph.quantise_balance import restore_channels
 from orchestrator.graph.signature import fill_value, moves_only
 from orchestrator.graph.values import DTYPES, Editor, converted, op_of, precision_of, rewire, subgraphs, swap_names
 
@@ -30,6 +31,7 @@ def emulation_graph(model: ir.Model) -> ir.Model:
                 _widen(editor, value, rounded=not exact)
         for value in filter(_is_low, graph.inputs):
             _widen(editor, value, rounded=graph is model.graph)
+    restore_channels(model)
     return model
 
 

@@ -6,6 +6,7 @@ from orchestrator.graph.casts import apply_types
 from orchestrator.graph.fuse import fuse_layernorms
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.quantise import insert_pairs
+from orchestrator.graph.quantise_balance import balance_channels
 from orchestrator.graph.quantise_sites import Sites, find_sites
 from orchestrator.graph.scales import Scales
 
@@ -28,6 +29,8 @@ def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> i
 
 
 def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> ir.Model:
+    if scales is not None and sites:
+        scales = balance_channels(model, sites, scales)
     if plan.fused:
         fuse_layernorms(model, set(plan.fused.values()))
     apply_types(model, plan)

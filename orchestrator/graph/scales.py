@@ -14,10 +14,17 @@ from orchestrator.graph.plan import QUANTISED, Plan
 
 LIMITS: dict[Precision, float] = {"int8": 127.0, "fp8": 448.0}
 """The quantised value that a tensor's calibrated magnitude becomes."""
-DRIFT = 2.0
-"""New samples of the same kind pass the greatest value seen so far by less than this factor."""
+DRIFT = 1.5
+"""Leaves room for new samples of the same kind, which pass the greatest value seen so far by a little."""
 
 _CACHE_FIX = "Name the text file that TensorRT's calibrator wrote, or remove `calibration.cache`."
+
+
+class Balance(Record):
+    """A finer INT8 range, which holds once each channel has been divided by its power of two."""
+
+    divisors: list[int]
+    int8: float
 
 
 class TensorScale(Record):
@@ -28,6 +35,7 @@ class TensorScale(Record):
     """The greatest finite magnitude in the calibration samples."""
     readers: list[str] = []
     """The nodes whose being quantised can put a Q/DQ pair on this tensor."""
+    balance: Balance | None = None
 
     def magnitude(self, precision: Precision) -> float:
         return self.fp8 if precision == "fp8" else self.int8
@@ -95,7 +103,7 @@ def read_calibration_cache(path: Path) -> dict[str, float]:
 
 
 def calibration_cache_text(scales: Scales, version: int = 8601) -> str:
-    """The INT8 scales. `version` is the TensorRT that is to read them, as it numbers itself: 8601, or 100300."""
+    """INT8 scales for the model as it was exported. `version` is the reader's number: 8601, or 100300 for 10.3."""
     lines = [f"TRT-{version}-{'MinMaxCalibration' if scales.method == 'minmax' else 'EntropyCalibration2'}"]
     for name, scale in scales.tensors.items():
         if "\n" not in name and "\r" not in name:  # the format cannot hold such a name

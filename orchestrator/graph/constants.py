@@ -45,11 +45,15 @@ class Outlier:
     value: float
     role: Literal["mask", "bound", "large", "small"]
     reach: list[ir.Node]
-    """A mask's way up to the nodes that ignore it; otherwise the nodes that need FP32 if the value is to survive."""
+    """A mask's way to the nodes that ignore it; otherwise the nodes that need FP32 if the value is to survive."""
 
     @property
     def clamp(self) -> float | None:
         return {"mask": MASK_LIMIT, "bound": FP16_MAX}.get(self.role)
+
+    def meets(self, nodes: Set[ir.Node]) -> bool:
+        """Whether one of these nodes reads the value, here or further on."""
+        return self.node in nodes or any(user in nodes for node in self.reach for user in node.successors())
 
 
 def find_outliers(
@@ -138,12 +142,12 @@ def _large(node: ir.Node, name: str, peak: float, learned: Set[ir.Node], static:
 
 
 def _mask_way(start: ir.Node) -> list[ir.Node]:
-    """The nodes that the value reaches, if every way ends where "very negative" is all that counts."""
+    """The nodes that carry the value, if every way ends where "very negative" is all that counts."""
     reached = _walk(start, lambda node: op_of(node) in _CARRY_MASKS)
     for node, passed in reached.items():
         if any(value.is_graph_output() for value in node.outputs) if passed else op_of(node) not in _IGNORE_MASKED:
             return []
-    return list(reached)
+    return [node for node, passed in reached.items() if passed]
 
 
 def _guarded(start: ir.Node) -> list[ir.Node]:

@@ -27,11 +27,12 @@ _OTHER_FORMATS = {
 
 
 def load_model(path: Path, label: str | None = None) -> ir.Model:
-    """External weights are checked but not read. `label` names the file in errors."""
+    """Large external weights are checked but not read. `label` names the file in errors."""
     label = label or str(path)
     proto = _parse(path, label)
     with _damage_reported(label):
         folder, _ = _weight_files(proto, path, label)
+        _read_small_weights(proto, folder)
         _check_contents(proto)
         for graph in _graphs(proto):
             _densify(graph)
@@ -126,6 +127,14 @@ def _byte_size(tensor: onnx.TensorProto) -> int:
     if min(tensor.dims, default=0) < 0:
         raise ValueError(f"the tensor {tensor.name!r} has a negative size")
     return math.ceil(math.prod(tensor.dims) * ir.DataType(tensor.data_type).itemsize)
+
+
+def _read_small_weights(proto: onnx.ModelProto, folder: Path) -> None:
+    for tensor in _tensors(proto):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL and _byte_size(tensor) < _SMALL:
+            tensor.raw_data = ir.serde.deserialize_tensor(tensor, folder).tobytes()
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
 
 
 def _check_contents(proto: onnx.ModelProto) -> None:

@@ -12,7 +12,13 @@ from orchestrator.graph.values import name_of
 
 _READ_BY_INFERENCE = 1024
 _PLUGIN_DOMAIN = "trt-recipe.plugins"
-ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
+ONNX_ERRORS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    onnx.version_converter.ConvertError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def opset_of(model: ir.Model) -> int:

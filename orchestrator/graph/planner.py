@@ -55,7 +55,7 @@ class Planner:
         if len(outliers) > len(self._outliers_left(fusable)):
             choices = self._decide(raised or {}, outliers)
         low = {node for node, choice in choices.items() if self._float_type(choice.precision) == "fp16"}
-        clamped = [o for o in outliers if o.clamp and not low.isdisjoint([o.node, *o.reach])]
+        clamped = [o for o in outliers if o.clamp and o.meets(low)]
         guarded = [o for o in outliers if not o.clamp and (o.node in low or self.policy.base == "fp16")]
         return Plan(
             policy=self.policy,

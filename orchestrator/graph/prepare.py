@@ -18,6 +18,7 @@ from orchestrator.graph import onnx_api
 from orchestrator.graph.blocks import find_blocks
 from orchestrator.graph.files import load_model, root_cause
 from orchestrator.graph.inference import infer_all_types
+from orchestrator.graph.legacy import step_to_opset_7
 from orchestrator.graph.naming import inline_functions, name_uniquely
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
@@ -120,6 +121,8 @@ def _upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: li
 
 
 def _converted(model: ir.Model, opset: int) -> ir.Model:
+    if onnx_api.opset_of(model) == 6:
+        step_to_opset_7(model)
     result = onnx_api.upgraded(model, opset)
     _set_ir_version(result)
     name_uniquely(result, {})

@@ -114,6 +114,8 @@ class _Converted(ir.LazyTensor):
 
 def converted(tensor: ir.TensorProtocol, dtype: ir.DataType, clamp: float | None = None) -> ir.TensorProtocol:
     """The tensor in another type, computed when it is saved. Infinities stay; `clamp` bounds the rest."""
+    if dtype == ir.DataType.BFLOAT16:  # masks hold FP32's lowest number, which would round to infinity
+        clamp = clamp or float(dtype.max)
     return _Converted(tensor, dtype, clamp)
 
 

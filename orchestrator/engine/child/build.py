@@ -28,7 +28,7 @@ def build(job: BuildJob, channel: Channel) -> None:
         plan, findings = _build_plan(adapter, job, target)
     channel.phase("writing the engine")
     (job.folder / "model.engine").write_bytes(plan)
-    channel.result(BuildResult(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options)))
+    channel.finish(BuildResult(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options)))
 
 
 def _rtx_target(adapter: Adapter, gpu: Gpu | None, capability: str | None) -> Any:

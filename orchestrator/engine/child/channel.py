@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from contextlib import suppress
-from typing import BinaryIO
+from typing import BinaryIO, NoReturn
 
 from orchestrator.core.record import Record
 from orchestrator.engine.protocol import Event, Failure
@@ -48,9 +48,15 @@ class Channel:
     def result(self, result: Record) -> None:
         self._send(Event(result=result.model_dump(mode="json")))
 
-    def fail(self, failure: Failure) -> None:
+    def finish(self, result: Record) -> NoReturn:
+        """Exit at once. Run in Python's order, TensorRT's and CUDA's destructors can crash or hang."""
+        self.result(result)
+        os._exit(0)
+
+    def fail(self, failure: Failure) -> NoReturn:
         self.log(f"== {failure.code}: {failure.message}")
         self._send(Event(failure=failure))
+        os._exit(1)
 
     def _send(self, event: Event) -> None:
         with self._lock:

@@ -22,7 +22,6 @@ class LoadedEngine:
         self._runtime = self._create_runtime(options)
         data = path.read_bytes()
         self.engine = self._made(self._runtime.deserialize_cuda_engine(memoryview(data)[plan_offset(data) :]))
-        del data
         adapter.channel.phase("creating the execution context")
         arguments = [self._rtx_config()] if adapter.is_rtx else []
         adapter.errors.clear()

@@ -44,9 +44,7 @@ def main() -> None:
         traceback.print_exc()
         fix = "Check the free space and the permissions there." if isinstance(error, OSError) else None
         channel.fail(Failure(code=code, message=f"{type(error).__name__}: {error}", fix=fix))
-    # TensorRT's and CUDA's destructors crash when Python's shutdown runs them in the wrong order.
-    sys.stdout.flush()
-    os._exit(0)
+    os._exit(0)  # pycuda aborts at a normal exit while its context is current.
 
 
 def _die_cleanly() -> None:

@@ -1,6 +1,6 @@
 """Weak typing: holds every layer that a node became to the node's precision."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ def pin_layers(adapter: Adapter, network: Any, model: Path, pins: Mapping[str, P
 
 def layers_by_node(network: Any, model: Path) -> dict[str, list[Any]]:
     """Helper layers carry no metadata, so they are found by walking back from a node's outputs to its inputs."""
-    import onnx_ir as ir
+    import onnx
 
     owned: dict[str, list[Any]] = {}
     helpers = {}
@@ -42,17 +42,24 @@ def layers_by_node(network: Any, model: Path) -> dict[str, list[Any]]:
             owned.setdefault(owner, []).append(layer)
         elif layer.type.name != "CONSTANT":
             helpers.update({tensor.name: layer for tensor in outputs_of(layer)})
-    nodes = list(ir.load(model).graph.all_nodes())
-    in_model = {value.name for node in nodes for value in node.outputs}
+    nodes = list(_all_nodes(onnx.load(model, load_external_data=False).graph))
+    in_model = {name for node in nodes for name in node.output}
     for node in nodes:
-        mine = owned.setdefault(node.name or "", [])
-        pending = [value.name for value in node.outputs]
+        mine = owned.setdefault(node.name, [])
+        pending = list(node.output)
         pending += [tensor.name for layer in mine for tensor in inputs_of(layer) if tensor.name not in in_model]
         while pending:
             if (helper := helpers.pop(pending.pop(), None)) is not None:
                 mine.append(helper)
                 pending += [tensor.name for tensor in inputs_of(helper) if tensor.name not in in_model]
     return owned
+
+
+def _all_nodes(graph: Any) -> Iterator[Any]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _all_nodes(attribute.g)
 
 
 def _pin(layer: Any, dtype: Any) -> bool:

@@ -21,7 +21,7 @@ def load(job: LoadJob, channel: Channel) -> None:
     with gpu_lock(gpu, channel, exclusive=False):
         gpu.activate()
         loaded = LoadedEngine(adapter, job.engine, job.options)
-        channel.result(RunResult(device_memory_bytes=loaded.device_memory_bytes))
+        channel.finish(RunResult(device_memory_bytes=loaded.device_memory_bytes))
 
 
 def run(job: RunJob, channel: Channel) -> None:
@@ -38,15 +38,14 @@ def run(job: RunJob, channel: Channel) -> None:
             inspector=loaded.inspect(), device_memory_bytes=loaded.device_memory_bytes, findings=loaded.save_cache()
         )
     if not (job.options.timed and usual and usual[0]):
-        channel.result(result)
-        return
+        channel.finish(result)
     with gpu_lock(gpu, channel, exclusive=True):
         channel.phase("timing the engine")
         latency = measure_latency(session, session.infer(read_tensors(usual[0])))
         # Sent now, so that the run stands even if profiling fails or crashes.
         channel.result(result := result.model_copy(update={"latency": latency}))
         channel.phase("timing the layers")
-        channel.result(result.model_copy(update={"layer_times": profile_layers(session, result.inspector)}))
+        channel.finish(result.model_copy(update={"layer_times": profile_layers(session, result.inspector)}))
 
 
 def _run_folder(session: Session, samples: Path, outputs: Path) -> Path | None:

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Literal
 
 import numpy as np
@@ -59,11 +58,11 @@ class Outlier:
 def find_outliers(
     signatures: Mapping[ir.Node, Signature], learned: Set[ir.Node], static: Set[ir.Node] = frozenset()
 ) -> list[Outlier]:
-    peak_of = cache(_peak)
+    peaks: dict[str, float] = {}
     outliers = []
     for node, signature in signatures.items():
         for name, tensor in _constants(node, signature):
-            peak = peak_of(tensor)
+            peak = peaks[name] = peaks[name] if name in peaks else _peak(tensor)
             if abs(peak) > FP16_MAX:
                 outliers.append(_large(node, name, peak, learned, static))
             elif 0 < abs(peak) < _VANISHES and tensor.size == 1:

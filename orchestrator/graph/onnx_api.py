@@ -61,6 +61,9 @@ def upgraded(model: ir.Model, opset: int) -> ir.Model:
         result.graph.register_initializer(value)
     _move([node for node in result.graph.all_nodes() if node.domain == _PLUGIN_DOMAIN], "")
     result.opset_imports.pop(_PLUGIN_DOMAIN, None)
+    for old, new in zip(model.graph.inputs, result.graph.inputs, strict=True):
+        if old.shape is not None and new.shape is not None and len(old.shape) != len(new.shape):
+            raise ValueError(f"ONNX's converter changes the rank of the input {old.name!r}.")  # it does for Scan-8
     for old, new in zip(model.graph.outputs, result.graph.outputs, strict=True):
         new.shape = old.shape
     names = {node.outputs[0].name: node.name for node in model.graph.all_nodes() if node.outputs}

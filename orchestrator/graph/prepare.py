@@ -17,9 +17,10 @@ from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.graph import onnx_api
 from orchestrator.graph.blocks import find_blocks
 from orchestrator.graph.files import load_model, root_cause
+from orchestrator.graph.functions import inline_functions
 from orchestrator.graph.inference import infer_all_types
 from orchestrator.graph.legacy import step_to_opset_7
-from orchestrator.graph.naming import inline_functions, name_uniquely
+from orchestrator.graph.naming import name_uniquely
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
 from orchestrator.graph.tidy import lift_constants, remove_unused, resolve_cast_like, separate_outputs

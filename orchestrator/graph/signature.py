@@ -98,8 +98,10 @@ def _by_schema(node: ir.Node, schema: _Schema, inputs: tuple[int, ...], outputs:
         i: variable for i, variable in read.items() if len(schema.choices.get(variable, ())) > 1 and i not in geometry
     }
     free = set(written.values() if op_of(node) == "ConstantOfShape" else read.values())
+    # The schema does not say what decides the type of such an output. It may be an input, as for LinearAttention.
+    unbound = any("fp16" in schema.choices.get(variable, ()) for variable in set(written.values()) - free)
     written = {index: variable for index, variable in written.items() if variable in free}
-    if not free or (outputs and outputs[0] not in written):
+    if not free or unbound or (outputs and outputs[0] not in written):
         return None
     native = precision_of(node.inputs[min(read)] if read else node.outputs[0])
     assert native is not None

@@ -50,8 +50,6 @@ def test_none_comes_out_invalid_and_few_are_refused(cases, low):
         except Exception as error:  # noqa: BLE001 - all are listed below
             broken[case.name] = repr(error)[:300]
     print(f"{low}: {len(cases)} models, {len(refused)} refused, {len(broken)} broken", *refused.items(), sep="\n")
-    for k, v in broken.items():
-        print("BROKEN", k, v)
     assert len(cases) > 100
     assert broken == {}
     assert len(refused) <= 0.02 * len(cases)

@@ -79,6 +79,17 @@ def test_nested_functions_are_selected_by_call_or_by_node():
     assert raised("one/act/*") == ["one/act/scale"]
 
 
+def test_a_function_with_a_branch_defaults_and_a_missing_argument():
+    text = f"""(float[2] x, bool c) => (float[2] y) {{ a = local.F(x, c)  y = local.F<slope=0.5>(a, c) }}
+        {FUNCTION} F <slope: float = 0.25> (x, c, low) => (y) {{
+            k = Clip(x, low)
+            y = If(c) <then_branch = t () => (float[2] r) {{ r = LeakyRelu<alpha: float=@slope>(k) }},
+                       else_branch = e () => (float[2] r) {{ r = Neg(x) }}> }}"""
+    result = convert(parse(text))
+    assert result.emulate({"x": [-8.0, 1], "c": np.array(True)})[0].tolist() == [-1, 1]
+    assert result.reads("y/r") == ["fp16"]
+
+
 def test_functions_with_another_opset_unused_results_and_returned_inputs():
     text = """(float[2] x) => (float[2] y) { a = local.Pair(x)  y = Exp(a) }
         <domain: "local", opset_import: ["": 16]> Pair (x) => (x, t) { t = Tanh(x) }"""
@@ -109,6 +120,12 @@ def test_a_chain_of_plugins_is_not_inferred_once_for_each(monkeypatch):
     chain = " ".join(f"p{i} = vendor.Op(x{i})  x{i + 1} = Relu(p{i})" for i in range(30))
     assert len(prepared(parse(f"(float[2] x0) => (float[2] x30) {{ {chain} }}")).facts.findings[0].nodes) == 30
     assert len(calls) <= 2
+
+
+def test_functions_cannot_fill_the_memory():
+    calls = (f"{FUNCTION} F{i} (x) => (y) {{ a = local.F{i + 1}(x)  y = local.F{i + 1}(a) }}" for i in range(30))
+    with pytest.raises(InputError, match="expand to more than"):
+        prepared(parse("(float[2] x) => (float[2] y) { y = local.F0(x) }" + " ".join(calls)))
 
 
 def test_opset_6_is_upgraded_under_the_users_names():
@@ -179,8 +196,12 @@ def test_minus_one_is_a_dynamic_size():
         ("(float[2] x) => (float[2] y) { y = Mul(x) }", "Mul"),
         ("(float[2] x) => (float[2] y) { y = CastLike(x) }", "CastLike"),
         ("(float[2] x, int64[2] i) => (float[2] y) { y = Add(x, i) }", "int64"),
+        (f"(float[2] x) => (float[2] y) {{ y = local.F(x) }} {FUNCTION} F (x) => (y) {{ y = Neg(ghost) }}", "ghost"),
         ("(seq(float[2]) s) => (int64 n) { n = SequenceLength(s) }", "sequence"),
-        (f"(float[2] x) => (float[2] y) {{ y = local.F(x) }} {FUNCTION} F (x) => (y) {{ y = local.F(x) }}", "Cyclic"),
+        (
+            f"(float[2] x) => (float[2] y) {{ y = local.F(x) }} {FUNCTION} F (x) => (y) {{ y = local.F(x) }}",
+            "F calls itself",
+        ),
     ],
 )
 def test_invalid_graphs_are_refused_with_the_cause(text, words):

@@ -67,12 +67,18 @@ def _measure(
     remove_unused(model)
     histograms, samples = {name: Histogram() for name in names}, 0
     with open_session(model, "the model, to calibrate it") as session:
-        for samples, feed in enumerate(feeds, 1):
-            progress(f"calibrating on sample {samples}")
+        for number, feed in enumerate(feeds, 1):
+            progress(f"calibrating on sample {number}")
+            samples += _batch_size(feed)
             results = session.run(feed)
             for name, probe in probes.items():
                 probe.record(results, histograms[name])
     return histograms, samples
+
+
+def _batch_size(feed: Tensors) -> int:
+    """A batch of images or sequences counts as that many samples. A matrix's rows may be parts of just one."""
+    return min((len(array) for array in feed.values() if array.ndim > 2), default=1)
 
 
 def _too_few(samples: int) -> Finding:

@@ -104,11 +104,11 @@ def _scale_weights(editor: Editor, node: ir.Node, index: int, factors: NDArray[A
     tensor = value.const_value
     assert tensor is not None
 
-    def scaled() -> ir.Tensor:
+    def scaled() -> ir.TensorProtocol:
         array = read_tensor(tensor)
         return ir.Tensor((array * _along(factors, axis, array.ndim)).astype(array.dtype), tensor.dtype)
 
-    lazy = ir.LazyTensor(scaled, tensor.dtype, ir.Shape(list(tensor.shape)), name=tensor.name)
+    lazy = ir.LazyTensor(scaled, tensor.dtype, ir.Shape(tensor.shape.numpy()), name=tensor.name)
     if len(value.uses()) == 1:
         value.const_value = lazy
     else:

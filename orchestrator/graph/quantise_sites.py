@@ -94,7 +94,8 @@ class _Placer:
             others = [use for use in _readers(skip) if use != (add, index)]
             source = _convolution_of(skip)
             # Rounding would cost accuracy and save nothing where the tensor is kept in floating point anyway.
-            kept = skip.is_graph_output() or any(self._reads_floats(*use, precision) for use in others)
+            at_edge = skip.is_graph_input() or skip.is_graph_output()
+            kept = at_edge or any(self._reads_floats(*use, precision) for use in others)
             if precision and not kept and (others or source is None or self._quantised(source) == precision):
                 self.sites[add, index] = Site(precision, name_of(skip))
 

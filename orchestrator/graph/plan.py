@@ -55,6 +55,10 @@ class Plan(Record):
     def precisions(self) -> dict[str, Precision]:
         return {name: choice.precision for name, choice in self.nodes.items()}
 
+    def computes_low(self) -> bool:
+        """Whether any node does arithmetic in less than FP32."""
+        return any(choice.precision != "fp32" and choice.origin != "neighbours" for choice in self.nodes.values())
+
     def pins(self) -> dict[str, Precision]:
         """Layer constraints for weak typing.
 

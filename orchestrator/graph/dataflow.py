@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from orchestrator.graph.ops import HEAVY, RANDOM, SHAPE_READERS
+from orchestrator.graph.ops import HEAVY, RANDOM, RESHAPERS, SHAPE_READERS
 from orchestrator.graph.signature import Signature
-from orchestrator.graph.values import has_subgraphs, inputs_of, op_of, precision_of
+from orchestrator.graph.values import behind, has_subgraphs, inputs_of, op_of, precision_of
 
 
 def static_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
@@ -27,6 +27,12 @@ def learned_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
         if downstream or op_of(node) in HEAVY or has_subgraphs(node):
             learned.add(node)
     return learned
+
+
+def reads_quantised(node: ir.Node) -> bool:
+    """Whether the model's own Q/DQ pairs feed both factors of a heavy node."""
+    factors = inputs_of(node)[:2] if op_of(node) in HEAVY else []
+    return bool(factors) and all(op_of(behind(v, RESHAPERS).producer()) == "DequantizeLinear" for v in factors)
 
 
 def index_arithmetic(signatures: Mapping[ir.Node, Signature], learned: set[ir.Node]) -> set[ir.Node]:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.constants import Outlier, find_outliers, outlier_findings
-from orchestrator.graph.dataflow import index_arithmetic, learned_nodes, static_nodes
+from orchestrator.graph.dataflow import index_arithmetic, learned_nodes, reads_quantised, static_nodes
 from orchestrator.graph.followers import follow
 from orchestrator.graph.fuse import find_fusions
 from orchestrator.graph.onnx_api import opset_of
@@ -146,6 +146,8 @@ class Planner:
             return "a plugin, whose types are unknown"
         if node in self._indexing:
             return "computes a size, an index or a scale"
+        if reads_quantised(node):  # TensorRT fuses a DequantizeLinear only into the node that reads it
+            return "quantised by the model's own Q/DQ nodes"
         return None if self.can_be(node, precision) else f"this operator has no {precision.upper()} form"
 
     def _fused(self, choices: Mapping[ir.Node, Choice]) -> dict[str, str]:

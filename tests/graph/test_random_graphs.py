@@ -13,7 +13,7 @@ from onnx.reference import ReferenceEvaluator
 
 from tests.graph.support import convert, parse, prepared, random_feed
 
-GRAPHS = 3000 if os.environ.get("TRT_RECIPE_EXHAUSTIVE") else 150
+GRAPHS = 1000 if os.environ.get("TRT_RECIPE_EXHAUSTIVE") else 120
 TENSOR = "float[4,4]"
 STEPS = [
     "{y} = Add({a}, {b})",

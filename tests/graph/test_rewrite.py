@@ -110,6 +110,15 @@ def test_types_that_tensorrt_refuses_are_avoided(op, low):
     assert (result.reads("a"), result.reads("y")) == ([low], ["fp32"])
 
 
+def test_no_cast_parts_the_models_own_quantisers_from_their_node():
+    text = """(float[2,4] x) => (float[2,4] y) {
+        q = QuantizeLinear(x, s, z)  d = DequantizeLinear(q, s, z)  w = DequantizeLinear(k, s, z)
+        a = MatMul(d, w)  y = MatMul(a, w) }"""
+    result = convert(parse(text, s=0.01, z=np.int8(0), k=np.eye(4, dtype=np.int8) * 90))
+    assert [value.name for value in result.nodes["a"].inputs] == ["d", "w"]
+    assert result.reads("y") == ["fp16", "fp16"]
+
+
 def test_shape_arithmetic_counts_beyond_2048():
     text = """(float[n] x) => (float[m] y) {
         s = Shape(x)  f = Cast<to=1>(s)  h = Mul(f, half)  e = Cast<to=7>(h)  a = Tanh(x)  y = Slice(a, zero, e) }"""

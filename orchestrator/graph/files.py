@@ -144,9 +144,12 @@ def _check_contents(proto: onnx.ModelProto) -> None:
         counted = stored or tensor.data_type == onnx.TensorProto.FLOAT
         if counted and tensor.data_location != onnx.TensorProto.EXTERNAL and stored != _byte_size(tensor):
             raise ValueError(f"the tensor {tensor.name!r} has {stored:,} of its {_byte_size(tensor):,} bytes")
-    for node in (node for graph in _graphs(proto) for node in graph.node):
-        if any(isinstance(name, bytes) for name in (node.name, node.op_type, node.domain, *node.input, *node.output)):
-            raise ValueError(f"the node {node.name!r} has a name that is not UTF-8")
+    for graph in _graphs(proto):
+        names = [name for n in graph.node for name in (n.name, n.op_type, n.domain, *n.input, *n.output)]
+        if isinstance(graph, onnx.GraphProto):
+            names += [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+        if any(isinstance(name, bytes) for name in names):
+            raise ValueError("it has a name that is not UTF-8")
 
 
 def _weight_files(proto: onnx.ModelProto, path: Path, label: str) -> tuple[Path, list[str]]:

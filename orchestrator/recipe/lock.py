@@ -1,0 +1,85 @@
+"""`<stem>.lock.yaml`: the plans that the search found, to be committed beside the recipe."""
+
+import os
+from pathlib import Path
+from typing import Literal
+
+import yaml
+from pydantic import ValidationError
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.tensors import Precision
+from orchestrator.recipe.base import Section
+from orchestrator.recipe.yamlfile import read_yaml
+
+LOCK_VERSION = 1
+_MOST_BYTES = 16 << 20
+_HEADER = "# Written by trt-recipe. Commit this file; `trt-recipe tune` searches again.\n"
+
+
+class LockGroup(Section):
+    precision: Precision
+    reason: str
+    nodes: list[str] = []
+    blocks: list[str] = []
+    """Each as its kind and its first node, such as `layernorm at /norm/ReduceMean`."""
+
+
+class LockEntry(Section):
+    target: str
+    variant: str = "default"
+    evidence: Literal["engine", "emulation"]
+    measured: str = ""
+    found_for: dict[str, str]
+    """Digests of the model, the precision settings, the calibration samples and the thresholds."""
+    spelled_layernorms: bool = False
+    unrolled: list[str] = []
+    plan: list[LockGroup] = []
+
+    def stale_parts(self, current: dict[str, str]) -> list[str]:
+        return [part for part, digest in current.items() if self.found_for.get(part) != digest]
+
+
+class Lock(Section):
+    version: int = LOCK_VERSION
+    entries: list[LockEntry] = []
+
+    def find(self, target: str, variant: str) -> LockEntry | None:
+        return next((entry for entry in self.entries if (entry.target, entry.variant) == (target, variant)), None)
+
+
+def lock_path(recipe: Path) -> Path:
+    return recipe.with_name(f"{recipe.stem}.lock.yaml")
+
+
+def read_lock(path: Path) -> Lock:
+    if not path.exists():
+        return Lock()
+    fix = "Restore it from git, or delete it to search again."
+    try:
+        data = read_yaml(path, _MOST_BYTES)
+    except InputError as error:
+        raise InputError(error.message, fix, code="bad-lock") from None
+    version = data.get("version") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > LOCK_VERSION:
+        raise InputError(f"{path} has version {version}, which is newer than this tool.", "Upgrade trt-recipe.")
+    try:
+        return Lock.model_validate(data)
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, first["loc"])) or "its top level"
+        raise InputError(f"{path} is not a valid lock file: {place}: {first['msg']}.", fix, code="bad-lock") from None
+
+
+def write_entry(path: Path, entry: LockEntry) -> None:
+    """Replace one entry and keep the others. The caller keeps other writers out."""
+    others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
+    entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
+    data = {"version": LOCK_VERSION, "entries": [entry.model_dump(exclude_defaults=True) for entry in entries]}
+    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        scratch.write_text(_HEADER + yaml.safe_dump(data, sort_keys=False, width=120, allow_unicode=True), "utf-8")
+        scratch.replace(path)
+    except OSError as error:
+        scratch.unlink(missing_ok=True)
+        raise InputError(f"{path} cannot be written: {error.strerror}.", "Make its folder writable.") from None

@@ -60,7 +60,9 @@ class Observation:
 
 def traced_tensors(units: Units) -> list[str]:
     nodes = [node for node in units.nodes if node not in units.planner.static or units.of(node)]
-    return [name_of(value) for node in nodes for value in (*operands(node), *node.outputs) if _carries_data(value, units)]
+    return [
+        name_of(value) for node in nodes for value in (*operands(node), *node.outputs) if _carries_data(value, units)
+    ]
 
 
 def _carries_data(value: ir.Value, units: Units) -> bool:
@@ -140,7 +142,10 @@ class _Tracer:
         """Split the blame on one result between its own rounding and the node's inputs."""
         error, exact = self._error(value), self.seen.exact.get(name_of(value))
         assert error is not None
-        readers, passes = self.owed.pop(value), self.units.planner.follows(node) and node not in self.units.planner.overrides
+        readers, passes = (
+            self.owed.pop(value),
+            self.units.planner.follows(node) and node not in self.units.planner.overrides,
+        )
         own = 0.0
         if not moves_only(node) and exact is not None and precision_of(value) and name_of(node) in self.plan.nodes:
             own = min(1.0, self._rounding(node, exact) / (_power(error) or np.inf))
@@ -190,7 +195,9 @@ class _Tracer:
     def _operands(self, node: ir.Node) -> list[_Operand]:
         if op_of(node) in SHAPE_READERS:
             return []
-        fusion = next((f for f in self.units.planner.fusions if f.nodes[-1] is node and f.name in self.plan.fused), None)
+        fusion = next(
+            (f for f in self.units.planner.fusions if f.nodes[-1] is node and f.name in self.plan.fused), None
+        )
         values = [fusion.source] if fusion else [*node.inputs, *operands(node)[len(list(filter(None, node.inputs))) :]]
         found = []
         for index, value in enumerate(values):
@@ -207,7 +214,9 @@ class _Tracer:
         powers, total = [_power(source.error) for source in sources], _power(error)
         carrier = 0 if op_of(node) in _LOOKUPS else _averaged_input(node, sources)
         if op_of(node) in _SUMS and total:
-            parts = [self._term(node, source, error, power / total) for source, power in zip(sources, powers, strict=True)]
+            parts = [
+                self._term(node, source, error, power / total) for source, power in zip(sources, powers, strict=True)
+            ]
         elif carrier is not None and sources and total:
             # Picking or averaging values keeps their error as it is; the rest comes from picking wrongly.
             kept = min(1.0, powers[carrier] / total)
@@ -250,7 +259,11 @@ class _Tracer:
             if error is not None and exact is not None and not moves_only(node) and name_of(node) in self.plan.nodes:
                 relative = (_power(error) / (_power(exact.values) or np.inf)) ** 0.5
                 broken, blame = self._is_broken(node), self.by_node.get(node, 0.0) if self.shares else None
-                rows.append(NodeError(node=name_of(node), op=node.op_type, relative_error=None if broken else relative, blame=blame))
+                rows.append(
+                    NodeError(
+                        node=name_of(node), op=node.op_type, relative_error=None if broken else relative, blame=blame
+                    )
+                )
         return rows
 
 

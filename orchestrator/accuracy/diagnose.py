@@ -49,7 +49,9 @@ def overrides_text(raised: dict[str, Choice], outline: Outline, *, tested: bool)
         if all(nodes[0] in left and left[nodes[0]].precision == "fp32" for nodes in blocks):
             rules.append({"block": kind, "precision": "fp32"})
             left = {name: choice for name, choice in left.items() if not any(name in nodes for nodes in blocks)}
-    rules += [{"name": node.name, "precision": left[node.name].precision} for node in outline.nodes if node.name in left]
+    rules += [
+        {"name": node.name, "precision": left[node.name].precision} for node in outline.nodes if node.name in left
+    ]
     note = "met the gate in emulation" if tested else "not tested yet; `trt-recipe diagnose` tests its advice"
     lines = [yaml.safe_dump(rule, default_flow_style=True, sort_keys=False, width=1 << 20).strip() for rule in rules]
     return "\n".join([f"overrides:  # {note}", *(f"  - {line}" for line in lines)])
@@ -57,8 +59,14 @@ def overrides_text(raised: dict[str, Choice], outline: Outline, *, tested: bool)
 
 def _traced_findings(units: Units, blame: Blame, sample: str, ratio: float) -> list[Finding]:
     if blame.broken is not None:
-        message = f"{blame.broken} is the first node that gives NaN, infinity or another shape than in FP32, on {sample}."
-        return [Finding(code="overflow", severity="error", nodes=[blame.broken], message=message, sample=sample, limit=FP16_MAX)]
+        message = (
+            f"{blame.broken} is the first node that gives NaN, infinity or another shape than in FP32, on {sample}."
+        )
+        return [
+            Finding(
+                code="overflow", severity="error", nodes=[blame.broken], message=message, sample=sample, limit=FP16_MAX
+            )
+        ]
     ranked = sorted((row for row in blame.nodes if row.blame), key=lambda row: -(row.blame or 0))
     named: list[NodeError] = []
     while ranked and len(named) < 12 and sum(row.blame or 0 for row in named) < 0.9:

@@ -90,7 +90,9 @@ def _too_large(units: Units, plan: Plan, ranges: Ranges) -> list[Hazard]:
             continue
         if node in masked and peak.value < 0:
             continue
-        holders = [holder for holder in ([node] if node else []) + units.readers(value) if holder in units.planner.signatures]
+        holders = [
+            holder for holder in ([node] if node else []) + units.readers(value) if holder in units.planner.signatures
+        ]
         if not any(_is_fp16(plan, holder) for holder in holders) or (node and _copies_hazard(node, hazards)):
             continue
         code: Literal["overflow", "low-headroom"] = "overflow" if abs(peak.value) > FP16_MAX else "low-headroom"

@@ -7,6 +7,7 @@ between types costs a Cast. Weighing cost against error is then a minimum cut, a
 import math
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 
 import networkx as nx
 
@@ -76,7 +77,7 @@ class _Cuts:
         useful = frozenset(end for link in self.links if link.share for end in self._ends(link))
         cuts = [self._measure(frozenset()), self._measure(useful)]
         for _ in range(_MOST_CUTS):
-            gaps = [(low, high) for low, high in zip(cuts, cuts[1:], strict=False) if self._wide(low, high)]
+            gaps = [(low, high) for low, high in pairwise(cuts) if self._wide(low, high)]
             found = next(filter(None, (self._between(low, high) for low, high in gaps)), None)
             if found is None:
                 break

@@ -39,7 +39,8 @@ class Race:
 
     def enter(self, named: Sequence[Named]) -> list[Entrant]:
         """Run those that are new, as far as the budget goes."""
-        known, fresh = {entrant.proposal.identity() for entrant in self.entrants}, []
+        known = {entrant.proposal.identity() for entrant in self.entrants}
+        fresh: list[Named] = []
         for label, proposal in named:
             if proposal.identity() not in known and len(fresh) < min(_ROUND, self._max_builds - len(self.entrants)):
                 known.add(proposal.identity())
@@ -69,7 +70,9 @@ class Race:
         passed = [e for e in self.entrants if e.ratio <= 1 and e.proposal.identity() != self.fp32.identity()]
         fastest = min((entrant.ms for entrant in passed), default=math.inf)
         level = [entrant for entrant in passed if entrant.ms <= fastest + max(_NOISE * fastest, _NOISE_MS)]
-        return min(level, key=lambda e: (e.ratio > _COMFORTABLE, self._descent.cost(list(e.proposal.raised))), default=None)
+        return min(
+            level, key=lambda e: (e.ratio > _COMFORTABLE, self._descent.cost(list(e.proposal.raised))), default=None
+        )
 
     def _hopeless(self) -> bool:
         """FP32 is the most that more precision can give, unless unrolling did better by avoiding TF32."""
@@ -89,7 +92,9 @@ class Race:
             near = [entrant for entrant in mixed if 1 < entrant.ratio < 2 and entrant.ms < best.ms]
             for entrant in sorted(near, key=lambda entrant: entrant.ratio)[:1]:
                 yield f"{entrant.label}, narrow products raised", moves.raise_narrow(entrant.proposal)
-        if best is not None and self._descent.cost(list(best.proposal.raised)) > 2 * self._descent.cost(list(rungs[0][1].raised)):
+        if best is not None and self._descent.cost(list(best.proposal.raised)) > 2 * self._descent.cost(
+            list(rungs[0][1].raised)
+        ):
             stretches = moves.lower_stretches(best.proposal, rungs[0][1], 3)
             yield from (("a stretch lowered", proposal) for proposal in stretches)
 
@@ -105,7 +110,10 @@ class Race:
         spelled = moves.spell_layernorms(best.proposal)
         yield "LayerNorms spelled out", spelled
         for label, proposal in (("", best.proposal), (", LayerNorms spelled out", spelled)):
-            yield f"slowest kernel's readers raised{label}", moves.raise_behind_slowest(proposal, best.trial.layer_times)
+            yield (
+                f"slowest kernel's readers raised{label}",
+                moves.raise_behind_slowest(proposal, best.trial.layer_times),
+            )
         if not best.proposal.unrolled:
             yield "unrolled", moves.unroll(best.proposal)
             yield "narrow products raised", moves.raise_narrow(spelled)

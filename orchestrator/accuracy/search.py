@@ -7,13 +7,15 @@ from orchestrator.accuracy.descent import Descent, Step
 from orchestrator.accuracy.proposal import Found, Proposal
 from orchestrator.accuracy.race import Engines, Entrant, Named, Race
 from orchestrator.core.findings import Finding
-from orchestrator.core.report import Candidate
+from orchestrator.core.report import Candidate, Evidence
 
 _ENGINE_AIM = 0.3  # an engine's error is often two or three times emulation's
 _PLAIN = Proposal()
 
 
-def search(descent: Descent, engines: Engines | None = None, max_builds: int = 0, last: Proposal | None = None) -> Found:
+def search(
+    descent: Descent, engines: Engines | None = None, max_builds: int = 0, last: Proposal | None = None
+) -> Found:
     """`last` is the plan found before the recipe changed. It is kept if it is still needed and still enough."""
     return _Search(descent, engines, max_builds).run(last)
 
@@ -62,7 +64,7 @@ class _Search:
         if (winner := race.winner()) is not None:
             return self._found(winner)
         fp32 = race.result_of(race.fp32)
-        if fp32 is not None and 1 < fp32.ratio and fp32.trial.comparison:
+        if fp32 is not None and fp32.ratio > 1 and fp32.trial.comparison:
             return self._give_up("fp32-misses", _even_fp32(fp32.ratio, "on an engine, where FP32 products use TF32"))
         return self._give_up("no-plan", self._nothing_found())
 
@@ -77,8 +79,10 @@ class _Search:
         fix = "Loosen the thresholds, or check the reference." if code == "fp32-misses" else None
         fix = fix or "Loosen the thresholds, raise `precision.budget`, or use `precision.mode: fp32`."
         finding = Finding(code=code, severity="error", message=message, fix=fix)
-        evidence = "engine" if self._race and self._race.entrants else "emulation"
-        return Found(proposal=self._start, passed=False, evidence=evidence, candidates=self._tried(None), findings=[finding])
+        evidence: Evidence = "engine" if self._race and self._race.entrants else "emulation"
+        return Found(
+            proposal=self._start, passed=False, evidence=evidence, candidates=self._tried(None), findings=[finding]
+        )
 
     def _found(self, best: Step | Entrant) -> Found:
         on_engine = isinstance(best, Entrant)

@@ -91,7 +91,7 @@ class Tracer:
         """Outputs count by how far they miss."""
         weights = {}
         for name, error in comparison.outputs.items():
-            gates = {name: gate for other, gate in self._exam.gates.items() if other == name}
+            gates = {name: self._exam.gates[name]} if name in self._exam.gates else {}
             alone = Comparison(outputs={name: error}, samples=comparison.samples)
             weights[name] = min(_ratio(gates, alone), 1e3) ** 2
         return weights

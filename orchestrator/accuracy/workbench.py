@@ -31,7 +31,7 @@ class Workbench:
         scales: Scales | None = None,
     ) -> None:
         self.prepared, self.outline, self.policy = prepared, outline, policy
-        self._selections, self._ranges, self._scales = selections, ranges or Ranges(), scales
+        self._selections, self.ranges, self._scales = selections, ranges or Ranges(), scales
         self.units = self._units(policy)
 
     def plan(self, proposal: Proposal) -> Plan:
@@ -39,7 +39,7 @@ class Workbench:
         return self._bare_plan(self.protected(proposal) if self.policy.default in QUANTISED else proposal)
 
     def hazards(self, proposal: Proposal) -> list[Hazard]:
-        return find_hazards(self._units_for(proposal), self._bare_plan(proposal), self._ranges)
+        return find_hazards(self._units_for(proposal), self._bare_plan(proposal), self.ranges)
 
     def protected(self, proposal: Proposal) -> Proposal:
         """With every tensor in FP32 that leaves FP16's range or comes close."""

@@ -40,3 +40,4 @@ class EngineError(TrtRecipeError):
     default_code = "build-failed"
     log: str = ""
     """What the child process wrote, kept here because a failed stage's folder is discarded."""
+    stage: str = ""

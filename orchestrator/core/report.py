@@ -24,6 +24,8 @@ class Artifacts(Record):
     engine: str | None = None
     """Set only for an accepted engine."""
     rejected_engine: str | None = None
+    unverified_engine: str | None = None
+    """An engine that missed nothing, but lacks the evidence that the recipe asks for."""
     log: str | None = None
 
 

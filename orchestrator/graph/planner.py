@@ -14,7 +14,7 @@ from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import DECIDERS, HEAVY
 from orchestrator.graph.overrides import resolve
 from orchestrator.graph.plan import QUANTISED, Choice, Origin, Plan, Policy
-from orchestrator.graph.quantisable import quantisable
+from orchestrator.graph.quantisable import left_out, quantisable
 from orchestrator.graph.selectors import Selection
 from orchestrator.graph.signature import moves_only, signature_of
 from orchestrator.graph.values import name_of, op_of, precision_of
@@ -128,6 +128,11 @@ class Planner:
     def _defaults(self) -> dict[ir.Node, Choice | None]:
         return {node: self._default(node) for node in self.signatures}
 
+    @cached_property
+    def _left_out(self) -> dict[ir.Node, str]:
+        default = self.policy.default
+        return left_out(self.signatures, default, self.static) if default in ("int8", "fp8") else {}
+
     def _default(self, node: ir.Node) -> Choice | None:
         """None for a node that follows its neighbours."""
         native, default, base = self.signatures[node].native, self.policy.default, self.policy.base
@@ -139,6 +144,8 @@ class Planner:
             return None
         if base != "fp32" and node in self.static and op_of(node) not in HEAVY:
             return self._choice(node, native, "static", "computed from constants and shapes alone")
+        if node in self._left_out:
+            return self._choice(node, base, "required", self._left_out[node])
         return self._choice(node, default if self.can_be(node, default) else base, "default", "default")
 
     def _obstacle(self, node: ir.Node, precision: Precision) -> str | None:

@@ -54,7 +54,9 @@ def measure_ranges(
             for (kind, name), output in taps.items():
                 number, known = float(results[output]), found[kind].get(name)
                 if math.isfinite(number) and (known is None or (number > known.value) == (kind == "high")):
-                    found[kind][name] = known if known and known.value == number else Extreme(value=number, sample=label)
+                    found[kind][name] = (
+                        known if known and known.value == number else Extreme(value=number, sample=label)
+                    )
     return Ranges(**found)
 
 

@@ -1,5 +1,7 @@
 """How large and how small a model's tensors get in FP32."""
 
+from collections.abc import Sequence
+
 from orchestrator.core.record import Record
 
 
@@ -15,6 +17,15 @@ class Ranges(Record):
     low: dict[str, Extreme] = {}
     least: dict[str, Extreme] = {}
     """The smallest magnitude above zero, for the tensors that were watched."""
+
+    @classmethod
+    def union(cls, parts: Sequence["Ranges"]) -> "Ranges":
+        merged: dict[str, dict[str, Extreme]] = {"high": {}, "low": {}, "least": {}}
+        for kind, ends in merged.items():
+            further = max if kind == "high" else min
+            for name, end in (item for part in parts for item in getattr(part, kind).items()):
+                ends[name] = further(ends.get(name, end), end, key=lambda extreme: extreme.value)
+        return cls(**merged)
 
     def peak(self, tensor: str) -> Extreme | None:
         ends = [end for end in (self.high.get(tensor), self.low.get(tensor)) if end is not None]

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -70,3 +71,18 @@ def open_session(model: ir.Model, label: str, provider: str = CPU) -> Iterator[S
             yield session
         finally:
             session.close()
+
+
+@cache
+def cuda_loads() -> bool:
+    """ONNX Runtime lists the provider even where its libraries are missing, so only running something tells."""
+    if CUDA not in ort.get_available_providers():
+        return False
+    text = '<ir_version: 8, opset_import: ["": 17]> g (float[1,1,2,2] x) => (float[1,1,1,1] y) { y = Conv(x, x) }'
+    ort.set_default_logger_severity(4)
+    try:
+        with open_session(ir.from_onnx_text(text), "a test model", CUDA) as session:
+            session.run({"x": np.ones((1, 1, 2, 2), np.float32)})
+            return session.provider == CUDA
+    except CannotRunError:
+        return False

@@ -18,7 +18,7 @@ from orchestrator.pipeline.task import Input
 
 ENGINE = "model.engine"
 REPORTS = ("report.html", "report.md", "junit.xml", "report.json")
-VERDICT_FILES = ("rejected.engine", *REPORTS, ENGINE)
+VERDICT_FILES = ("rejected.engine", "unverified.engine", *REPORTS, ENGINE)
 NAMES = ("model.onnx.data", "model.onnx", "build.log", "run.log", *VERDICT_FILES)
 """All that this module writes or removes. They appear in this order and go in the reverse."""
 

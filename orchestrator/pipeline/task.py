@@ -42,7 +42,7 @@ class Task:
     """JSON values, named so that `plan` can say which one changed."""
     files: Mapping[str, Input] = field(default_factory=dict)
     hints: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values that do not shape the result, such as time limits and paths for messages. Not in the key."""
+    """What does not shape the result, such as time limits and paths for messages. JSON, if there is a `host`."""
     host: Host | None = None
     """The kind of machine that must run it, as `Executor.hosts` gave it. None: this process."""
 

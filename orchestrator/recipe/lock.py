@@ -25,16 +25,21 @@ class LockGroup(Section):
     """Each as its kind and its first node, such as `layernorm at /norm/ReduceMean`."""
 
 
-class LockEntry(Section):
-    target: str
-    variant: str = "default"
-    evidence: Literal["engine", "emulation"]
-    measured: str = ""
-    found_for: dict[str, str]
-    """Digests of the model, the precision settings, the calibration samples and the thresholds."""
+class Tuning(Section):
+    """All that the search adds to a recipe's precision settings."""
+
     spelled_layernorms: bool = False
     unrolled: list[str] = []
     plan: list[LockGroup] = []
+
+
+class LockEntry(Tuning):
+    target: str
+    variant: str = "default"
+    evidence: Literal["engine", "other-gpu", "emulation"]
+    measured: str = ""
+    found_for: dict[str, str]
+    """Digests of the model, the precision settings, the calibration samples and the thresholds."""
 
     def stale_parts(self, current: dict[str, str]) -> list[str]:
         return [part for part, digest in current.items() if self.found_for.get(part) != digest]
@@ -75,7 +80,7 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     """Replace one entry and keep the others. The caller keeps other writers out."""
     others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
     entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
-    data = {"version": LOCK_VERSION, "entries": [entry.model_dump(exclude_defaults=True) for entry in entries]}
+    data = {"version": LOCK_VERSION, "entries": list(map(_written, entries))}
     scratch = path.with_name(f".{path.name}.{os.getpid()}")
     try:
         scratch.write_text(_HEADER + yaml.safe_dump(data, sort_keys=False, width=120, allow_unicode=True), "utf-8")
@@ -83,3 +88,9 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     except OSError as error:
         scratch.unlink(missing_ok=True)
         raise InputError(f"{path} cannot be written: {error.strerror}.", "Make its folder writable.") from None
+
+
+def _written(entry: LockEntry) -> dict[str, object]:
+    """What the entry is for comes first, and the long plan last."""
+    plan = set(Tuning.model_fields)
+    return entry.model_dump(exclude=plan) | entry.model_dump(include=plan, exclude_defaults=True)

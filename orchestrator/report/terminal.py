@@ -28,6 +28,7 @@ def summary(report: Report) -> Text:
         ),
         "Engine": files.engine,
         "Rejected engine": files.rejected_engine,
+        "Unverified engine": files.unverified_engine,
         "Build log": files.log if report.verdict == "error" else None,
         "Results": files.folder,
     }
@@ -37,7 +38,7 @@ def summary(report: Report) -> Text:
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
         _facts(tables.overall_facts(report)),
         table(tables.overrides(report)),
-        *map(_finding, wording.ordered_findings(report)),
+        *map(finding_lines, wording.ordered_findings(report)),
         _overrides(report),
         _facts([(label, text) for label, text in places.items() if text]),
     )
@@ -65,7 +66,7 @@ def overview(reports: Sequence[Report]) -> Text:
 
 
 def diagnosis(report: Report) -> Text:
-    causes = [_finding(finding) for finding in wording.ordered_findings(report)]
+    causes = [finding_lines(finding) for finding in wording.ordered_findings(report)]
     return paragraphs(
         _verdict(report),
         table(tables.checks(report)),
@@ -117,7 +118,7 @@ def _facts(facts: Facts) -> list[Text]:
     return [Text.assemble((f"  {label:<{width}}  ", "dim"), printable(text)) for label, text in facts]
 
 
-def _finding(finding: Finding) -> list[Text]:
+def finding_lines(finding: Finding) -> list[Text]:
     first, *rest = printable_lines(finding.message)
     label = printable(f"{finding.severity} [{finding.code}]")
     return [

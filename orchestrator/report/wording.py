@@ -14,7 +14,7 @@ EVIDENCE: dict[Evidence, str] = {
     "none": "none",
 }
 TONES = {
-    **dict.fromkeys(("pass", "met", "honoured", "improved", "chosen"), "good"),
+    **dict.fromkeys(("pass", "ok", "met", "honoured", "improved", "chosen"), "good"),
     **dict.fromkeys(("fail", "error", "missed", "violated", "regressed"), "bad"),
     **dict.fromkeys(("unverified", "warning", "not-measured", "not-observable", "not-comparable"), "warn"),
 }

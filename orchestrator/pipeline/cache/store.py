@@ -88,6 +88,15 @@ class Cache:
             return ["never run"]
         return differences(last, describe(task)) or ([] if self._entries.read(key_of(task)) else ["not in the cache"])
 
+    def bookmark(self, name: str, entry: Entry) -> None:
+        """Let `recall` find a result without its task."""
+        with suppress(OSError):
+            write_sealed(self._history("bookmark", name), {"key": entry.key})
+
+    def recall(self, name: str) -> Entry | None:
+        mark = read_sealed(self._history("bookmark", name))
+        return self._entries.read(mark["key"]) if mark else None
+
     def take_findings(self) -> list[Finding]:
         """The warnings since the last call."""
         with self._mutex:

@@ -1,0 +1,93 @@
+"""Checks a recipe against its model. Builds nothing, and runs none of the recipe's code."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding, Severity
+from orchestrator.core.record import Record
+from orchestrator.graph.files import MODEL_FILE, load_model
+from orchestrator.graph.outline import Outline
+from orchestrator.graph.planner import Planner
+from orchestrator.graph.selectors import select
+from orchestrator.pipeline.attempt import refuse_code
+from orchestrator.pipeline.inputs import Inputs
+from orchestrator.pipeline.row import scope_of
+from orchestrator.pipeline.stages import Pending, Stages, Workspace
+from orchestrator.pipeline.trials import Trials
+from orchestrator.pipeline.tuning import Tuner
+from orchestrator.recipe.load import LoadedRecipe
+from orchestrator.recipe.model import Recipe
+
+
+class Checked(Record):
+    name: str
+    findings: list[Finding] = []
+    rules: dict[str, list[str]] = {}
+    """The nodes that each override selects."""
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.severity != "error" for finding in self.findings)
+
+
+def check(workspace: Workspace, loaded: LoadedRecipe) -> Checked:
+    """Every fault that can be found is reported, not only the first."""
+    checker = _Checker(workspace, loaded)
+    for recipe in (loaded.recipe, *(fallback for _, fallback in loaded.fallbacks)):
+        checker.attempt(partial(checker.examine, recipe))
+    findings = list({finding.message: finding for finding in checker.findings}.values())
+    return Checked(name=scope_of(loaded), findings=findings, rules=checker.rules)
+
+
+class _Checker:
+    def __init__(self, workspace: Workspace, loaded: LoadedRecipe) -> None:
+        self._loaded, self._stages = loaded, Stages(workspace, f"check {scope_of(loaded)}")
+        self.findings: list[Finding] = []
+        self.rules: dict[str, list[str]] = {}
+
+    def attempt(self, step: Callable[[], object]) -> None:
+        try:
+            step()
+        except InputError as error:
+            self.findings.append(error.finding())
+
+    def examine(self, recipe: Recipe) -> None:
+        refuse_code(self._loaded, self._stages.workspace.options)
+        trials = Trials(self._loaded, recipe, self._stages)
+        inputs = trials.inputs
+        if self._has_model(inputs):
+            _ = inputs.prepared
+            self.attempt(lambda: self._overrides(trials))
+            self.attempt(lambda: inputs.metrics)
+            self.attempt(lambda: inputs.stated_profiles)
+            if recipe.precision.auto and recipe is self._loaded.recipe:
+                self.attempt(lambda: self._lock(trials))
+        self.attempt(lambda: inputs.source_key("calibration"))
+        self.attempt(lambda: inputs.source_key("validation"))
+
+    def _has_model(self, inputs: Inputs) -> bool:
+        if inputs.recipe.model.export is None:
+            return True
+        try:
+            Inputs(self._loaded, inputs.recipe, replace(self._stages, preview=True)).exported()
+        except Pending:
+            message = "The model comes from an export command that has not run yet, so nothing is checked against it."
+            self.findings.append(Finding(code="model-not-checked", severity="info", message=message))
+            return False
+        return True
+
+    def _overrides(self, trials: Trials) -> None:
+        folder = trials.inputs.prepared.folder
+        outline = Outline.load(folder / "outline.json")
+        selections = select(trials.recipe.precision.overrides, outline, trials.bench_hints["places"])
+        self.rules |= {selection.rule: selection.nodes for selection in selections}
+        self.findings += Planner(load_model(folder / MODEL_FILE), trials.policy, selections).plan().findings
+
+    def _lock(self, trials: Trials) -> None:
+        _, staleness = Tuner(trials).locked_entry()
+        if staleness:
+            severity: Severity = "error" if self._stages.workspace.options.locked else "warning"
+            fix = "`trt-recipe run` searches and writes it."
+            self.findings.append(Finding(code="stale-lock", severity=severity, message=staleness, fix=fix))

@@ -1,0 +1,178 @@
+"""One row of a run: a recipe on one target, through its fallbacks, into its artifacts folder."""
+
+import errno
+import time
+import traceback
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
+from orchestrator.core.findings import Finding
+from orchestrator.core.report import Artifacts, Report, Verdict
+from orchestrator.pipeline.artifacts import ENGINE, ArtifactFolder
+from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.stages import Stages, Workspace, task
+from orchestrator.pipeline.task import Input
+from orchestrator.recipe.load import LoadedRecipe
+from orchestrator.recipe.textfile import display
+
+_PAGES = ("report.html", "report.md", "junit.xml")
+
+
+def scope_of(loaded: LoadedRecipe) -> str:
+    """The row's folder within the artifacts."""
+    return "/".join(filter(None, (loaded.recipe.name, loaded.row)))
+
+
+class Row:
+    def __init__(self, workspace: Workspace, name: str, row: str | None, recipe_file: Path) -> None:
+        scope = "/".join(filter(None, (name, row)))
+        self._workspace = workspace
+        self._identity: dict[str, Any] = {"name": name, "row": row, "recipe": display(recipe_file)}
+        self._folder = ArtifactFolder(workspace.options.artifacts / scope, workspace.cache)
+        self._retracted = False
+        self._stages = Stages(workspace, scope, self._retract)
+        self._findings: list[Finding] = []
+        self._files: dict[str, Input | bytes] = {}
+
+    def run(self, loaded: LoadedRecipe) -> Report:
+        """A failure becomes a report too."""
+        attempt, failures = Attempt(loaded, loaded.recipe, self._stages), []
+        try:
+            for label, recipe in [("", loaded.recipe), *loaded.fallbacks]:
+                attempt = Attempt(loaded, recipe, self._stages)
+                try:
+                    outcome = attempt.run()
+                except EngineError as error:
+                    failures.append((label, attempt, error))
+                    continue
+                if failures:
+                    self._note_failures(failures, "warning")
+                    message = f"The recipe's own settings failed. This result is that of the fallback {label}."
+                    self._findings.append(Finding(code="fallback-used", message=message))
+                return self._finish(attempt, *outcome)
+            self._note_failures(failures, "error")
+            _, attempt, first = failures[0]
+            self._findings += _try_fp32(attempt, first)
+            return self._finish(attempt, "error", first.exit_code)
+        except Exception as error:  # noqa: BLE001 - one row's failure must not stop the others
+            self._note_failures(failures, "warning")
+            return self.fail(error, attempt)
+        except BaseException:
+            self._retract()
+            raise
+
+    def refuse(self, error: InputError) -> Report:
+        """A report that leaves the folder alone, since that is not this recipe's."""
+        self._findings.append(error.finding())
+        return self._report(None, "error", error.exit_code)
+
+    def fail(self, error: Exception, attempt: Attempt | None = None) -> Report:
+        known = self._understood(error)
+        self._findings.insert(0, known.finding())
+        with suppress(TrtRecipeError, OSError):  # most likely for the reason that is being reported
+            return self._finish(attempt, "error", known.exit_code)
+        try:
+            self._retract()
+        except TrtRecipeError as second:
+            self._findings += [second.finding()] if second.message != known.message else []
+        return self._report(attempt, "error", known.exit_code)
+
+    def _retract(self) -> None:
+        if not self._retracted:
+            self._folder.retract()
+            self._retracted = True
+
+    def _understood(self, error: Exception) -> TrtRecipeError:
+        if isinstance(error, TrtRecipeError):
+            return error
+        if isinstance(error, MemoryError):
+            return EngineError(
+                "This machine ran out of memory.", "Use fewer --jobs, or smaller samples.", code="out-of-memory"
+            )
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+            return InputError(f"{error.filename or 'A file'}: {error.strerror}.", "Check free space and permissions.")
+        self._files["run.log"] = "".join(traceback.format_exception(error)).encode(errors="backslashreplace")
+        fix = f"This is a bug in trt-recipe. Please report it with {self._path('run.log')}."
+        return EngineError(f"Unexpected {type(error).__name__}: {error}", fix, code="internal-error")
+
+    def _note_failures(self, failures: list[tuple[str, Attempt, EngineError]], severity: str) -> None:
+        logs: dict[str, str] = {}
+        for label, _, error in failures:
+            name = "build.log" if severity == "error" and error.stage.startswith("build") else "run.log"
+            logs[name] = logs.get(name, "") + (f"\n==== fallback {label}\n" if label else "") + error.log
+            message = (
+                f"The fallback {label} failed too. " if label else ""
+            ) + f"{error.message} Log: {self._path(name)}"
+            self._findings.append(error.finding().model_copy(update={"message": message, "severity": severity}))
+        self._files |= {name: log.encode(errors="backslashreplace") for name, log in logs.items()}
+
+    def _finish(self, attempt: Attempt | None, verdict: Verdict, code: int) -> Report:
+        started = time.perf_counter()
+        files: dict[str, Input] = {}
+        goal = self._workspace.options.goal
+        if attempt and attempt.graph:
+            entry = attempt.graph.entry
+            files |= {
+                name.removeprefix("graph/"): entry.input(name) for name in entry.listing if name.startswith("graph/")
+            }
+        if attempt and attempt.engine:
+            accepted = code == 0 and goal != "build"
+            name = ENGINE if accepted else "unverified.engine" if verdict == "unverified" else "rejected.engine"
+            files |= {name: attempt.engine.input("model.engine"), "build.log": attempt.engine.input("build.log")}
+        self._findings += self._workspace.cache.take_findings()
+        published: dict[str, Input | bytes] = {**files, **self._files}
+        report = self._report(attempt, verdict, code)
+        if goal not in ("build", "validate"):
+            shown = report.model_dump_json(exclude={"stages", "artifacts"})
+            pages = self._stages.run(task("report", "pages:write", ("report",), {"report": shown}, {}), None)
+            published |= {name: pages.input(name) for name in _PAGES}
+            self._stages.note("report", time.perf_counter() - started)
+        report = report.model_copy(
+            update={"stages": list(self._stages.records.values()), "artifacts": self._places(published)}
+        )
+        self._folder.publish(published, report.model_dump_json(indent=1).encode() + b"\n", ENGINE in published)
+        return report
+
+    def _report(self, attempt: Attempt | None, verdict: Verdict, code: int) -> Report:
+        fields = {**attempt.fields, "hashes": attempt.hashes} if attempt else {}
+        return Report(
+            **self._identity,
+            **fields,
+            verdict=verdict,
+            evidence=attempt.measured.evidence if attempt else "none",
+            exit_code=code,
+            stages=list(self._stages.records.values()),
+            findings=self._findings + (attempt.findings if attempt else []),
+        )
+
+    def _places(self, published: dict[str, Input | bytes]) -> Artifacts:
+        names = {"onnx": "model.onnx", "engine": ENGINE, "log": "build.log"}
+        names |= {"rejected_engine": "rejected.engine", "unverified_engine": "unverified.engine"}
+        places = {key: self._path(name) for key, name in names.items() if name in published}
+        return Artifacts(folder=str(self._folder.folder), **places)
+
+    def _path(self, name: str) -> str:
+        return str(self._folder.folder / name)
+
+
+def _try_fp32(attempt: Attempt, error: EngineError) -> list[Finding]:
+    """Whether FP32 fails too tells a fault of the precision from one of the graph."""
+    trials = attempt.trials
+    if trials is None or trials.policy.default == "fp32" or error.code in ("timeout", "worker-lost"):
+        return []
+    building = error.stage.startswith("build")
+    builder = (trials.setup.builder if building else None) or trials.setup.runner
+    if builder is None:
+        return []
+    try:
+        engine = trials.build(trials.uniform("fp32"), builder, "build-fp32")
+        if not building:
+            trials.run(engine, builder, trials.inputs.samples("validation"), "validate-fp32", "")
+    except TrtRecipeError as second:
+        message = f"The FP32 model fails too ({second.code}), so precision is not the cause."
+        return [Finding(code="fp32-fails-too", severity="info", message=message, nodes=second.nodes)]
+    message = f"The FP32 model {'builds' if building else 'runs'}, so a failure that repeats lies in the low precision."
+    fix = "Keep the nodes that fail in FP32, or add `fallbacks`."
+    return [Finding(code="fp32-builds", severity="info", message=message, fix=fix)]

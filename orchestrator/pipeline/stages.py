@@ -1,0 +1,154 @@
+"""Runs tasks through the cache, and keeps the record of a recipe's stages."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeVar
+
+from orchestrator.core.errors import EngineError
+from orchestrator.core.host import Host
+from orchestrator.core.record import Progress, Record, silent
+from orchestrator.core.report import StageRecord
+from orchestrator.pipeline.cache.keys import key_of
+from orchestrator.pipeline.cache.store import Entry, open_cache
+from orchestrator.pipeline.executors.select import open_executor
+from orchestrator.pipeline.options import Options
+from orchestrator.pipeline.results import RESULT
+from orchestrator.pipeline.task import Executor, Input, Task
+
+_R = TypeVar("_R", bound=Record)
+_FORMATS = ("core", "pipeline/results.py")
+
+
+def task(
+    stage: str,
+    work: str,
+    code: tuple[str, ...],
+    params: Mapping[str, Any],
+    files: Mapping[str, Input],
+    hints: Mapping[str, Any] | None = None,
+    host: Host | None = None,
+) -> Task:
+    """`work` is `module:function` within `pipeline/work`."""
+    return Task(stage, f"orchestrator.pipeline.work.{work}", (*_FORMATS, *code), params, files, hints or {}, host)
+
+
+def result(kind: type[_R], entry: Entry) -> _R:
+    return kind.load(entry.folder / RESULT)
+
+
+class Workspace:
+    """What the recipes of one run share."""
+
+    def __init__(self, options: Options, progress: Progress = silent) -> None:
+        self.options, self.progress = options, progress
+        self.cache = open_cache(options.artifacts, options.shared_cache, options.shared_cache_read_only)
+        self.stopping = threading.Event()
+        self._mutex = threading.Lock()
+        self._key_locks: dict[str, threading.Lock] = {}
+        self._entries: dict[str, Entry] = {}
+
+    @cached_property
+    def executor(self) -> Executor:
+        return open_executor(self.options.executor, self.cache.memo_dir)
+
+    def run(self, task: Task, executor: Executor, progress: Progress, force: bool) -> tuple[Entry, bool]:
+        """The result, and whether this call made it. Even when forced, a task runs once in a run."""
+        key = key_of(task)
+        with self._mutex:
+            lock = self._key_locks.setdefault(key, threading.Lock())
+        with lock:
+            if key in self._entries:
+                return self._entries[key], False
+            self._entries[key] = self.cache.run(task, executor, progress, force=force or self.options.force)
+            return self._entries[key], self._entries[key].ran
+
+
+class Pending(Exception):
+    """In a preview: this stage would have to run."""
+
+    def __init__(self, stage: str, reasons: list[str]) -> None:
+        super().__init__(stage)
+        self.stage, self.reasons = stage, reasons
+
+
+@dataclass
+class Stages:
+    """One row's way to the cache. Tasks of one stage name make one record."""
+
+    workspace: Workspace
+    scope: str
+    before_work: Callable[[], None] = lambda: None
+    preview: bool = False
+    """Raise `Pending` where work would start."""
+    records: dict[str, StageRecord] = field(default_factory=dict)
+    _ran: dict[str, float] = field(default_factory=dict)
+
+    def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
+        """`slot` tells a stage's tasks apart, for `plan`. Without one, the task is part of a stage under way."""
+        cache = self.workspace.cache
+        if self.workspace.stopping.is_set():
+            raise KeyboardInterrupt
+        if self.preview:
+            found = None if self.workspace.options.force else cache.lookup(task)
+            if found is None:
+                forced = ["--force"] if self.workspace.options.force else []
+                raise Pending(task.stage, forced or cache.explain(self.scope, f"{task.stage}/{slot}", task))
+            return found
+        with self._failure_noted(task.stage, slot):
+            progress = self.progress(task.stage)
+            entry, ran = self.workspace.run(task, _Announcing(self, progress), progress, force)
+        if ran:
+            self._ran[entry.key] = entry.seconds
+        if slot is not None:
+            cache.remember(self.scope, f"{task.stage}/{slot}", task)
+            self.note(task.stage, self._ran.pop(entry.key, None))
+        return entry
+
+    def note(self, name: str, seconds: float | None) -> None:
+        """`seconds` is None for a cached result."""
+        before = self.records.get(name)
+        if seconds is not None:
+            total = round(seconds + (before.seconds if before else 0), 3)
+            self.records[name] = StageRecord(name=name, status="ran", seconds=total)
+        elif before is None or before.status != "ran":
+            self.records[name] = StageRecord(name=name, status="cached")
+
+    def skip(self, name: str) -> None:
+        self.records.setdefault(name, StageRecord(name=name, status="skipped"))
+
+    def progress(self, stage: str) -> Progress:
+        return lambda text: self.workspace.progress(f"{self.scope}: {stage}" + (f": {text}" if text else ""))
+
+    @contextmanager
+    def _failure_noted(self, name: str, slot: str | None) -> Iterator[None]:
+        started = time.perf_counter()
+        try:
+            yield
+        except Exception as error:
+            if isinstance(error, EngineError) and not error.stage:
+                error.stage = name
+            if slot is not None:
+                seconds = round(time.perf_counter() - started, 3)
+                self.records[name] = StageRecord(name=name, status="failed", seconds=seconds)
+            raise
+
+
+@dataclass(frozen=True)
+class _Announcing:
+    """An executor that only a cache miss reaches."""
+
+    stages: Stages
+    progress: Progress
+
+    def hosts(self) -> list[Host]:
+        return self.stages.workspace.executor.hosts()
+
+    def execute(self, task: Task, out: Path, progress: Progress) -> None:
+        self.stages.before_work()
+        self.progress("")
+        self.stages.workspace.executor.execute(task, out, progress)

@@ -1,0 +1,173 @@
+"""Decides what a recipe's target means on the machines at hand: what builds its engine, and what can run it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding
+from orchestrator.core.host import Host, Runtime, RuntimeKind
+from orchestrator.core.tensors import Precision
+from orchestrator.engine.host import RTX_TARGETS
+from orchestrator.recipe.gpus import Gpu, check_support, default_version, find_gpu, gpu_for_capability
+from orchestrator.recipe.model import Recipe
+
+_TITLES = {"tensorrt": "TensorRT", "tensorrt-rtx": "TensorRT-RTX"}
+
+
+@dataclass(frozen=True)
+class Builder:
+    """A TensorRT on a machine, building for one kind of GPU."""
+
+    host: Host
+    runtime: Runtime
+    capability: str | None
+
+
+@dataclass(frozen=True)
+class Setup:
+    host: Host
+    gpu: Gpu | None
+    """The target. None where it is `auto` and there is no GPU."""
+    kind: RuntimeKind | None
+    version: str | None
+    builder: Builder | None
+    """Builds the engine that is delivered."""
+    runner: Builder | None
+    """Builds the engine that is measured: the same, or one for another GPU that stands in for the target."""
+    on_target: bool
+    weak: bool
+    """Whether the plan is lowered to layer constraints."""
+    findings: list[Finding]
+
+    @property
+    def has_layernorm(self) -> bool:
+        return self.kind != "tensorrt" or _release(self.version) >= (8, 6)[: len(_release(self.version))]
+
+
+def choose_setup(recipe: Recipe, hosts: Sequence[Host]) -> Setup:
+    """The best of the hosts. Raises for a target that lacks what the recipe asks for."""
+    setups = [_setup(recipe, host) for host in hosts]
+    setup = max(setups, key=lambda setup: (setup.on_target, setup.builder is not None, setup.runner is not None))
+    check_support(setup.gpu, precisions(recipe), setup.kind, setup.version)
+    if recipe.builder.dla and setup.gpu and not setup.gpu.dla:
+        raise InputError(f"{setup.gpu.name} has no DLA.", "Remove `builder.dla`.", code="unsupported-target")
+    return setup
+
+
+def precisions(recipe: Recipe) -> set[Precision]:
+    settings = recipe.precision
+    wanted = {rule.precision for rule in settings.overrides}
+    if settings.mode != "fp32" and settings.default != "as-is":
+        wanted.add(settings.default)
+    if settings.mode != "fp32" and settings.default in ("int8", "fp8"):
+        wanted.add(settings.unquantised)
+    return wanted | ({"fp16"} if settings.io == "fp16" else set())
+
+
+def _setup(recipe: Recipe, host: Host) -> Setup:
+    here = gpu_for_capability(host.device.capability, host.device.name) if host.device else None
+    gpu = here if recipe.target.gpu == "auto" else find_gpu(recipe.target.gpu)
+    kind, version = _wanted(recipe)
+    installed = [each for each in host.runtimes if kind in (None, each.kind) and _matches(each.version, version)]
+    installed.sort(key=lambda runtime: (runtime.refusal is not None, runtime.kind != "tensorrt"))
+    runtime = next((runtime for runtime in installed if _builds(runtime, gpu, here, recipe)), None)
+    builder = Builder(host, runtime, gpu.capability if gpu else None) if runtime else None
+    if runtime is None and kind != "tensorrt-rtx" and (version := version or default_version(gpu)):
+        kind = "tensorrt"
+        installed = [each for each in installed if each.kind == kind and _matches(each.version, version)]
+    runner = _runner(recipe, host, here, [runtime] if runtime else installed)
+    if used := runtime or (runner.runtime if runner else None):
+        kind, version = used.kind, used.version
+    on_target = bool(builder and runner and gpu and here and _is_target(gpu, here))
+    major = _release(version)[:1]
+    weak = kind == "tensorrt" and bool(major) and major <= ((10,) if recipe.precision.mode == "weak-fp16" else (8,))
+    findings = _lowering_findings(recipe, kind, version, weak) + _refusals(host, installed, runner)
+    if builder is None:
+        findings.append(_skipped(host, gpu, kind, version))
+    if runner and not on_target and gpu and host.device:
+        findings.append(_other_gpu(gpu, host.device.name))
+    return Setup(host, gpu, kind, version, builder, runner, on_target, weak, findings)
+
+
+def _wanted(recipe: Recipe) -> tuple[RuntimeKind | None, str | None]:
+    target = recipe.target
+    version = None if target.version == "auto" else target.version
+    if target.runtime != "auto":
+        return target.runtime, version
+    # The two runtimes number their releases apart: RTX is at 1.x.
+    return (None if version is None else "tensorrt-rtx" if _release(version)[0] == 1 else "tensorrt"), version
+
+
+def _release(version: str | None) -> tuple[int, ...]:
+    return tuple(int(part) for part in (version or "").split(".") if part.isdecimal())
+
+
+def _matches(installed: str, wanted: str | None) -> bool:
+    return _release(installed)[: len(_release(wanted))] == _release(wanted)
+
+
+def _builds(runtime: Runtime, gpu: Gpu | None, here: Gpu | None, recipe: Recipe) -> bool:
+    if runtime.kind == "tensorrt-rtx" and (gpu is None or gpu.capability in RTX_TARGETS):
+        return True
+    if gpu is None or here is None or runtime.refusal or gpu.jetson != here.jetson:
+        return False
+    portable = recipe.builder.hardware_compatibility == "ampere-plus" and runtime.kind == "tensorrt"
+    return gpu.capability == here.capability or (portable and min(float(gpu.capability), float(here.capability)) >= 8)
+
+
+def _runner(recipe: Recipe, host: Host, here: Gpu | None, runtimes: Sequence[Runtime]) -> Builder | None:
+    if here is None or host.cuda is None or not precisions(recipe) <= here.precisions:
+        return None
+    runtime = next((runtime for runtime in runtimes if runtime.refusal is None), None)
+    return Builder(host, runtime, here.capability) if runtime and (here.dla or not recipe.builder.dla) else None
+
+
+def _is_target(gpu: Gpu, here: Gpu) -> bool:
+    """A Jetson reports only its chip's name, whichever module it is."""
+    return gpu.capability == here.capability and (gpu.name == here.name or gpu.name.startswith("sm_") or gpu.jetson)
+
+
+def _title(kind: RuntimeKind | None, version: str | None) -> str:
+    return " ".join(filter(None, (_TITLES[kind or "tensorrt"], version)))
+
+
+def _lowering_findings(recipe: Recipe, kind: RuntimeKind | None, version: str | None, weak: bool) -> list[Finding]:
+    mode = recipe.precision.mode
+    if mode == "weak-fp16" and not weak:
+        message = f"Only TensorRT 8 and 10 have weak typing. For {_title(kind, version)}, the plan is a typed graph."
+        return [Finding(code="lowered-to-typed-graph", severity="info", message=message)]
+    if mode == "strongly-typed" and weak:
+        message = f"{_title(kind, version)} has no strong typing, so the plan is lowered to layer constraints."
+        return [Finding(code="lowered-to-constraints", severity="info", message=message)]
+    return []
+
+
+def _refusals(host: Host, installed: Sequence[Runtime], runner: Builder | None) -> list[Finding]:
+    if runner is not None:
+        return []
+    fix = "Install a TensorRT release that supports this GPU. `trt-recipe doctor` checks the machine."
+    return [
+        Finding(code="gpu-refused", message=f"{_title(each.kind, each.version)}: {each.refusal}", fix=fix)
+        for each in installed
+        if each.refusal
+    ] + [Finding(code="host-problem", message=problem, fix="Run `trt-recipe doctor`.") for problem in host.problems]
+
+
+def _skipped(host: Host, gpu: Gpu | None, kind: RuntimeKind | None, version: str | None) -> Finding:
+    found = ", ".join(_title(runtime.kind, runtime.version) for runtime in host.runtimes)
+    wanted = f"{_title(kind, version)} on {gpu.name if gpu else 'this machine'}"
+    cause = f"what is installed ({found}) cannot build for {wanted}" if found else "no TensorRT is installed"
+    fix = "Run the recipe on the target, or take it there with `trt-recipe export bundle`."
+    return Finding(
+        code="build-skipped",
+        message=f"The build was skipped: {cause}. The typed graph is written all the same.",
+        fix=fix if found else "Install the `rtx` or the `tensorrt` extra.",
+    )
+
+
+def _other_gpu(gpu: Gpu, device: str) -> Finding:
+    return Finding(
+        code="other-gpu",
+        message=f"The engine was measured on {device}, which is not the target, {gpu.name}. Kernels differ by GPU.",
+        fix="Run the recipe on the target, or set `target.gpu: auto`.",
+    )

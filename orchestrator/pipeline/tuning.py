@@ -1,0 +1,162 @@
+"""`precision.auto`: takes the plan from the lock file, or searches and writes it there."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding
+from orchestrator.core.report import Candidate
+from orchestrator.pipeline.cache.files import digest_json
+from orchestrator.pipeline.cache.locks import wait_for_lock
+from orchestrator.pipeline.cache.store import Entry
+from orchestrator.pipeline.libraries import libraries
+from orchestrator.pipeline.results import Searched
+from orchestrator.pipeline.stages import Pending, result, task
+from orchestrator.pipeline.task import Task
+from orchestrator.pipeline.trials import BENCH_CODE, Trials
+from orchestrator.recipe.lock import LockEntry, Tuning, lock_path, read_lock, write_entry
+from orchestrator.recipe.textfile import display
+
+_EVIDENCE = {"engine": "on engines", "other-gpu": "on engines of another GPU", "emulation": "by CPU emulation"}
+
+
+@dataclass(frozen=True)
+class Tuned:
+    tuning: Tuning
+    findings: list[Finding] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
+
+
+class Tuner:
+    def __init__(self, trials: Trials) -> None:
+        self._trials, self._inputs, self._stages = trials, trials.inputs, trials.stages
+        self._options, self._loaded = trials.stages.workspace.options, trials.inputs.loaded
+        self._path = lock_path(self._loaded.path)
+        target = trials.recipe.target
+        self._target = " ".join([target.gpu, *(part for part in (target.runtime, target.version) if part != "auto")])
+        self._variant = self._loaded.variant or "default"
+
+    def tuned(self) -> Tuned:
+        afresh = self._options.goal == "tune"
+        if not self._trials.recipe.precision.auto:
+            if afresh:
+                place = self._loaded.where(["precision"])
+                raise InputError(f"{place}: this recipe would not use a lock file.", "Set `precision.auto: true`.")
+            return Tuned(Tuning())
+        entry, staleness = self.locked_entry()
+        if entry is not None and staleness is None and not afresh:
+            return self._from_lock(entry)
+        if self._options.locked:
+            fix = "Run `trt-recipe run` or `tune` without --locked, and commit the lock file."
+            raise InputError(
+                staleness or "`tune` writes the lock file, which --locked forbids.", fix, code="stale-lock"
+            )
+        try:
+            searched = self._stages.run(self._search(None if afresh else entry), "", force=afresh)
+        except Pending:
+            raise Pending("search", [staleness or "--force"]) from None
+        found = result(Searched, searched)
+        findings = found.findings if not found.passed or self._stages.preview else self._write(found, searched, afresh)
+        return Tuned(found.tuning, findings, found.candidates)
+
+    def locked_entry(self) -> tuple[LockEntry | None, str | None]:
+        """The entry for this row, and a sentence on why it does not hold, if so."""
+        entry = read_lock(self._path).find(self._target, self._variant)
+        if entry is None:
+            return None, f"{display(self._path)} has no plan for target {self._target}, variant {self._variant}."
+        changed = entry.stale_parts(self._fingerprint())
+        return (
+            entry,
+            f"{display(self._path)} is stale: it was found for other {', '.join(changed)}." if changed else None,
+        )
+
+    def _from_lock(self, entry: LockEntry) -> Tuned:
+        """The report shows the search's candidates for as long as the cache has them."""
+        cache, candidates = self._stages.workspace.cache, []
+        memo = cache.recall(self._memo_name(entry))
+        if memo is not None:
+            candidates = result(Searched, memo).candidates
+        if not self._stages.preview:
+            self._stages.note("search", None)
+        return Tuned(entry, [self._origin(entry)], candidates)
+
+    def _fingerprint(self) -> dict[str, str]:
+        """Defaults are left out, so that a release which adds a key leaves every lock fresh."""
+        recipe = self._trials.recipe
+        settings, files = self._inputs.source_key("calibration")
+        precision: list[Any] = [recipe.precision.model_dump(exclude_defaults=True, exclude={"auto", "budget"})]
+        if self._trials.quantised:
+            precision.append(recipe.calibration.model_dump(exclude_defaults=True, include={"method", "percentile"}))
+            if recipe.calibration.cache:
+                precision.append(self._inputs.file(recipe.calibration.cache, "calibration", "cache").digest)
+        parts = {
+            "model": sorted(file.digest for file in self._inputs.model.files.values()),
+            "precision": precision,
+            "samples": [settings["source"], settings["split"], [file.digest for file in files.values()]],
+            "thresholds": recipe.acceptance.model_dump(mode="json", exclude_defaults=True, include={"outputs"}),
+        }
+        return {name: digest_json(part)[:16] for name, part in parts.items()}
+
+    def _search(self, last: Tuning | None) -> Task:
+        trials, recipe, runner = self._trials, self._trials.recipe, self._trials.setup.runner
+        samples = self._inputs.samples("calibration")
+        reference = trials.reference(samples)
+        if reference is None:
+            message = "The search compares with the FP32 engine (`reference.engine`), and no engine can run here."
+            raise InputError(message, "Search on a machine with a GPU, and commit the lock file.", code="stale-lock")
+        params, files = trials.bench_key()
+        files |= {"samples": samples.folder, "reference": reference, "ranges": trials.ranges(samples).input()}
+        params |= {
+            "thresholds": {name: gate.model_dump(mode="json") for name, gate in self._inputs.gates.items()},
+            "budget": recipe.precision.budget.model_dump(),
+            "engine": runner and [runner.runtime.model_dump(), runner.host.device and runner.host.device.model_dump()],
+            "builder": runner and recipe.builder.model_dump(exclude={"timeout", "timing_cache"}),
+            "profiles": runner and [profile.model_dump() for profile in self._inputs.profiles],
+        }
+        hints = trials.bench_hints | {"trials": trials, "samples": samples, "last": last}
+        files |= self._inputs.metrics[1]
+        code = (*BENCH_CODE, "pipeline/work/emulator.py")
+        return task("search", "search:find", code, params | libraries("onnxruntime"), files, hints)
+
+    def _write(self, found: Searched, searched: Entry, afresh: bool) -> list[Finding]:
+        entry = self._entry(found)
+        if self._loaded.modified or self._trials.recipe.precision != self._loaded.recipe.precision:
+            why = "the run has --set" if self._loaded.modified else "it is for a fallback"
+            return [self._origin(entry, f"It is not written to the lock file, since {why}.")]
+        cache = self._stages.workspace.cache
+        with wait_for_lock(cache.memo_dir / f"lock-{digest_json(str(self._path))[:16]}"):
+            old = read_lock(self._path).find(self._target, self._variant)
+            if old and old.evidence == "engine" and entry.evidence != "engine" and not afresh:
+                message = f"{display(self._path)} is stale, but was proven on the target's engines, so it is kept."
+                fix = "Run the recipe on the target, or replace the entry with `trt-recipe tune`."
+                return [
+                    self._origin(entry, "It is not in the lock file."),
+                    Finding(code="lock-kept", message=message, fix=fix),
+                ]
+            write_entry(self._path, entry)
+        cache.bookmark(self._memo_name(entry), searched)
+        return [self._origin(entry)]
+
+    def _entry(self, found: Searched) -> LockEntry:
+        setup = self._trials.setup
+        measured = f"error at {found.error_ratio or 0:.0%} of the thresholds"
+        if found.on_engine and setup.host.device:
+            timing = f", {found.latency_ms:.3g} ms" if found.latency_ms else ""
+            measured += f"{timing} on {setup.host.device.name} with {setup.kind} {setup.version}"
+        return LockEntry(
+            target=self._target,
+            variant=self._variant,
+            evidence="emulation" if not found.on_engine else "engine" if setup.on_target else "other-gpu",
+            measured=measured,
+            found_for=self._fingerprint(),
+            **dict(found.tuning),
+        )
+
+    def _origin(self, entry: LockEntry, remark: str | None = None) -> Finding:
+        what = "The plan was found" if entry.plan else "The plain plan was found to be enough"
+        remark = remark or f"It is kept in {display(self._path)}."
+        return Finding(code="plan-origin", severity="info", message=f"{what} {_EVIDENCE[entry.evidence]}. {remark}")
+
+    @staticmethod
+    def _memo_name(entry: LockEntry) -> str:
+        return digest_json(entry.model_dump())

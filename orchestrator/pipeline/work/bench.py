@@ -1,0 +1,34 @@
+"""Opens the prepared model with a recipe's precision settings, for every stage that makes plans."""
+
+from orchestrator.accuracy.workbench import Workbench
+from orchestrator.graph.files import MODEL_FILE
+from orchestrator.graph.outline import Outline
+from orchestrator.graph.plan import Policy
+from orchestrator.graph.ranges import Ranges
+from orchestrator.graph.scales import Scales
+from orchestrator.graph.selectors import Selection, select
+from orchestrator.pipeline.task import Job
+from orchestrator.recipe.model import Override
+
+
+def open_bench(job: Job) -> Workbench:
+    outline, scales = outline_of(job), job.files.get("scales")
+    found = [
+        Ranges.load(job.files[name] / "ranges.json") for name in ("ranges", "validation ranges") if name in job.files
+    ]
+    return Workbench(
+        job.files["model"] / MODEL_FILE,
+        outline,
+        Policy.model_validate(job.params["policy"]),
+        selections(job, outline),
+        Ranges.union(found),
+        Scales.load(scales) if scales else None,
+    )
+
+
+def outline_of(job: Job) -> Outline:
+    return Outline.load(job.files["model"] / "outline.json")
+
+
+def selections(job: Job, outline: Outline) -> list[Selection]:
+    return select([Override.model_validate(rule) for rule in job.params["overrides"]], outline, job.hints["places"])

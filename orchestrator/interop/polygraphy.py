@@ -3,11 +3,14 @@
 import base64
 import io
 import json
-from collections.abc import Iterable
+import shlex
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
+from orchestrator.core.tensors import Profile
+from orchestrator.graph.files import MODEL_FILE
 from orchestrator.samples.store import Array, Tensors, read_folder
 
 
@@ -21,6 +24,16 @@ def write_results(outputs: Path, target: Path, runner: str) -> None:
     """For `--load-outputs`, as the results of one runner."""
     items = (_iteration(tensors, runner) for tensors in read_folder(outputs))
     _write_list(target, f'{{"lst": [[{json.dumps(runner)}, [', items, ']]], "polygraphy_class": "RunResults"}')
+
+
+def run_command(profiles: Sequence[Profile], results: str) -> str:
+    """Builds the typed graph and runs the inputs, on TensorRT 10 or later."""
+    words = ["polygraphy", "run", MODEL_FILE, "--trt", "--strongly-typed"]
+    for profile in (profile for profile in profiles if profile.shapes):
+        for end in ("min", "opt", "max"):
+            shapes = (f"{name}:[{','.join(map(str, getattr(span, end)))}]" for name, span in profile.shapes.items())
+            words += [f"--trt-{end}-shapes", *shapes]
+    return shlex.join([*words, "--load-inputs", "inputs.json", "--save-outputs", results])
 
 
 def _write_list(target: Path, opening: str, items: Iterable[object], closing: str) -> None:

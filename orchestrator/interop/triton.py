@@ -1,0 +1,77 @@
+"""Writes a Triton model repository."""
+
+import shutil
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.report import Report
+from orchestrator.core.tensors import Profile, TensorSpec
+from orchestrator.graph.files import load_model
+from orchestrator.interop.bindings import Bindings, bindings_of
+
+_TYPES = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16"} | {
+    name: name.upper() for name in ("bool", "int8", "uint8", "int32", "int64")
+}
+
+
+def write_repository(report: Report, folder: Path) -> Path:
+    """From the report of an accepted engine. Returns the plan's path; the report lies beside it, for `verify`."""
+    files, tools = report.artifacts, report.toolchain
+    assert files.engine and files.onnx and report.interface
+    int64 = not (tools.runtime == "tensorrt" and (tools.runtime_version or "").startswith("8."))
+    bindings = bindings_of(load_model(Path(files.onnx)), report.interface, int64=int64)
+    plan = folder / report.name / "1" / "model.plan"
+    plan.parent.mkdir(parents=True)
+    (folder / report.name / "config.pbtxt").write_bytes(config_text(report.name, bindings, report.profiles).encode())
+    shutil.copyfile(files.engine, plan)
+    report.save(plan.with_name("report.json"))
+    return plan
+
+
+def config_text(name: str, bindings: Bindings, profiles: Sequence[Profile]) -> str:
+    batch = _max_batch(bindings, profiles)
+    lines = [f"name: {_quoted(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batch}"]
+    for role, specs in (("input", bindings.inputs), ("output", bindings.outputs)):
+        for spec in specs:
+            shaping = role == "input" and spec.name in bindings.shape_tensors
+            fields = [*_fields(spec, batched=batch > 0), *(["is_shape_tensor: true"] if shaping else [])]
+            lines += [f"{role} {{", *(f"  {field}" for field in fields), "}"]
+    if len(profiles) > 1:  # Triton would use only the first.
+        numbers = ", ".join(f'"{number}"' for number in range(len(profiles)))
+        lines += ["instance_group {", "  kind: KIND_GPU", f"  profile: [{numbers}]", "}"]
+    return "\n".join(lines) + "\n"
+
+
+def _max_batch(bindings: Bindings, profiles: Sequence[Profile]) -> int:
+    """0 unless every tensor starts with one and the same named dimension, which the engine takes from 1 up."""
+    shapes = [spec.shape or ["?"] for spec in (*bindings.inputs, *bindings.outputs)]
+    first = shapes[0][0]
+    if isinstance(first, int) or first == "?" or any(shape[0] != first or first in shape[1:] for shape in shapes):
+        return 0
+    most = 0
+    ranges = [(max(s.min[0] for s in p.shapes.values()), min(s.max[0] for s in p.shapes.values())) for p in profiles]
+    for low, high in sorted(ranges):
+        if low > most + 1:
+            return 0
+        most = max(most, high)
+    return most
+
+
+def _fields(spec: TensorSpec, *, batched: bool) -> Iterator[str]:
+    if not spec.shape:
+        what = "has no stated rank" if spec.shape is None else "is a scalar"
+        raise InputError(f"Triton cannot serve {spec.name!r}, which {what}.", "Export it with at least one dimension.")
+    if spec.dtype not in _TYPES:
+        raise InputError(f"Triton cannot serve {spec.name!r} as {spec.dtype}.", f"Use one of {', '.join(_TYPES)}.")
+    dims = [size if isinstance(size, int) else -1 for size in spec.shape[batched:]]
+    yield f"name: {_quoted(spec.name)}"
+    yield f"data_type: TYPE_{_TYPES[spec.dtype]}"
+    yield f"dims: {dims or [1]}"
+    if not dims:
+        yield "reshape { }"
+
+
+def _quoted(text: str) -> str:
+    plain = (chr(byte) if 32 <= byte < 127 and byte not in b'"\\' else f"\\{byte:03o}" for byte in text.encode())
+    return f'"{"".join(plain)}"'

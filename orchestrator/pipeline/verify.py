@@ -1,0 +1,150 @@
+"""Checks at deployment that an engine is the one that a passing report describes, and that it loads here."""
+
+import json
+import stat
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal
+
+from orchestrator.core.errors import EngineError, InputError
+from orchestrator.core.findings import listing
+from orchestrator.core.host import Host, Runtime
+from orchestrator.core.record import Record
+from orchestrator.core.report import REPORT_VERSION, Report, Toolchain, Verdict
+from orchestrator.engine.client import check_loads
+from orchestrator.engine.doctor import Examination
+from orchestrator.engine.header import PlanHeader, read_header
+from orchestrator.engine.host import probe_host
+from orchestrator.engine.protocol import TITLES
+from orchestrator.pipeline.cache.digests import hash_file
+from orchestrator.pipeline.verdict import FAILED, UNVERIFIED, overall_exit_code
+from orchestrator.report.wording import evidence, headline, printable
+
+_VERDICTS: dict[int, Verdict] = {0: "pass", FAILED: "fail", UNVERIFIED: "unverified"}
+_REPORT_FIX = "Copy report.json along with the engine, or name it with --report."
+_REBUILD = "Run the recipe on this machine, or install the TensorRT that built the engine."
+
+
+class Step(Examination):
+    exit_code: int = 0
+
+
+class Verification(Record):
+    engine: str
+    report: str
+    verdict: Verdict
+    exit_code: int
+    checks: list[Step]
+
+
+def verify_engine(engine: Path, report: Path, plugins: Sequence[Path], accept_unverified: bool) -> Verification:
+    """Bad input becomes a result too."""
+    try:
+        steps = _steps(engine, report, plugins, accept_unverified)
+    except InputError as error:
+        steps = [_step("input", error.message, error.fix, error.exit_code)]
+    code = overall_exit_code(step.exit_code for step in steps)
+    names = {"engine": printable(str(engine)), "report": printable(str(report))}
+    return Verification(**names, verdict=_VERDICTS.get(code, "error"), exit_code=code, checks=steps)
+
+
+def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unverified: bool) -> list[Step]:
+    try:
+        for path in (engine, *plugins):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise InputError(f"{path} is not a file.", "Give the path of the file itself.")
+        digest = hash_file(engine)
+    except OSError as error:
+        raise InputError(f"{error.filename} cannot be read: {error.strerror}.", "Check the path.") from None
+    report = _read_report(report_file)
+    steps = [_identity(digest, report), _acceptance(report, accept_unverified)]
+    if any(step.exit_code == FAILED for step in steps):
+        return steps  # Loading can run code that an engine holds, so one that nothing vouches for is left alone.
+    return [*steps, *_machine(engine, report.toolchain, plugins)]
+
+
+def _read_report(path: Path) -> Report:
+    try:
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise InputError(f"{path} is not a file.", _REPORT_FIX)
+        data = json.loads(path.read_bytes())
+        if isinstance(data, dict) and isinstance(data.get("version"), int) and data["version"] > REPORT_VERSION:
+            raise InputError(f"{path} has version {data['version']}, newer than this tool.", "Upgrade trt-recipe.")
+        return Report.model_validate(data)
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.", _REPORT_FIX) from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{path} is damaged, or is not the report.json of one run.", _REPORT_FIX) from None
+
+
+def _identity(digest: str, report: Report) -> Step:
+    expected = report.hashes.get("engine")
+    if digest == expected:
+        return _step("identity", f"The engine's SHA-256 is the report's, {digest}.")
+    cause = f"the report describes {expected}" if expected else "the report's run built no engine"
+    fix = "Copy the engine and report.json again, both from one run."
+    return _step("identity", f"The engine's SHA-256 is {digest}, but {cause}.", fix, FAILED)
+
+
+def _acceptance(report: Report, accept_unverified: bool) -> Step:
+    if report.verdict == "pass":
+        return _step("report", f"{report.name} passed. Evidence: {evidence(report)}")
+    if report.verdict == "unverified" and report.artifacts.engine:
+        unmeasured = [check.name for check in report.checks if check.status == "not-measured"]
+        detail = f"{report.name} did not pass: it was accepted unverified, under `evidence: best-available`."
+        detail += f" Not measured: {listing(unmeasured)}." if unmeasured else ""
+        fix = "Run the recipe on the target" + ("." if accept_unverified else ", or add --accept-unverified.")
+        return _step("report", f"{detail} Evidence: {evidence(report)}", fix, 0 if accept_unverified else UNVERIFIED)
+    detail = f"{report.name} was not accepted: its verdict is {report.verdict}. {headline(report)}"
+    return _step("report", detail, "Deploy the model.engine of a run that ended with exit 0.", FAILED)
+
+
+def _machine(engine: Path, tools: Toolchain, plugins: Sequence[Path]) -> Iterator[Step]:
+    header, host = read_header(engine), probe_host(None)
+    title = TITLES[header.runtime]
+    runtime = next((each for each in host.runtimes if each.kind == header.runtime), None)
+    if runtime is None:
+        detail = " ".join([f"The engine needs {title}, and no working one is installed.", *host.problems])
+        yield _step("TensorRT", detail, "`trt-recipe doctor` says how to install it.", UNVERIFIED)
+        return
+    loading = _loading(engine, header, host, tools, plugins)
+    yield _release(header, runtime, tools, loaded=loading.status == "ok")
+    if device := host.device:
+        if tools.gpu is None or (tools.gpu, tools.gpu_capability) == (device.name, device.capability):
+            yield _step("GPU", f"{device.name}, compute capability {device.capability}.")
+        else:
+            detail = f"The report's figures are from {tools.gpu} (compute capability {tools.gpu_capability}), "
+            detail += f"and this is {device.name} ({device.capability}). Accuracy and speed may differ."
+            yield _step("GPU", detail, "Run the recipe on this GPU.")
+    yield loading
+
+
+def _release(header: PlanHeader, runtime: Runtime, tools: Toolchain, *, loaded: bool) -> Step:
+    built, title = header.version or tools.runtime_version, TITLES[header.runtime]
+    theirs, ours = _numbers(built or runtime.version), _numbers(runtime.version)
+    if theirs == ours:
+        return _step("TensorRT", f"{title} {runtime.version}, the release that built the engine.")
+    detail = f"The engine is from {title} {built}, and this machine has {runtime.version}."
+    compatible = tools.version_compatible and theirs[0] == ours[0] and theirs < ours
+    return _step("TensorRT", detail, _REBUILD, 0 if loaded or compatible else EngineError.exit_code)
+
+
+def _loading(engine: Path, header: PlanHeader, host: Host, tools: Toolchain, plugins: Sequence[Path]) -> Step:
+    if host.device is None or host.cuda is None:
+        detail = " ".join(["No GPU can be reached, so loading was not tried.", *host.problems])
+        return _step("loading", detail, "Verify where the engine will run, or see `trt-recipe doctor`.", UNVERIFIED)
+    try:
+        check_loads(engine.absolute(), header.runtime, [path.absolute() for path in plugins], tools.version_compatible)
+    except EngineError as error:
+        return _step("loading", error.message, f"{_REBUILD} Name its plugins with --plugin.", error.exit_code)
+    return _step("loading", "The engine loads, and gives an execution context.")
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """Major, minor and patch: packages do not all state the build."""
+    return (*(int(part) for part in version.split(".") if part.isdecimal()), 0, 0, 0)[:3]
+
+
+def _step(name: str, detail: str, fix: str | None = None, code: int = 0) -> Step:
+    status: Literal["ok", "warning", "problem"] = "problem" if code not in (0, UNVERIFIED) else "warning"
+    return Step(name=name, status=status if fix or code else "ok", detail=printable(detail), fix=fix, exit_code=code)

@@ -1,22 +1,31 @@
-"""Measures how conversion scales with the number of nodes and the size of the weights.
+"""Measures how conversion scales with the number of nodes, and conversion and `run` with the size of the weights.
 
-python benchmarks/scale.py [--gigabytes 2.5]
+python benchmarks/scale.py [--gigabytes 2.5] [--only size|nodes]
 
-Each conversion runs in a process of its own, so that its peak memory is its own. Linux only.
+Each measurement runs in a process of its own, so that its peak memory is its own. Linux only. The large model needs
+about six times its size in the temporary folder.
 """
 
 import argparse
+import json
 import math
 import multiprocessing
+import os
 import re
+import shutil
+import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import onnx
+import psutil
 from onnx import helper, numpy_helper
 
 from orchestrator.graph.files import save_model
@@ -27,6 +36,8 @@ from orchestrator.graph.prepare import prepare_file
 
 SMALL, LARGE = 5_000, 50_000
 WIDTH = 8
+EXAMPLE = Path(__file__).parents[1] / "recipes" / "unimatch.yaml"
+WARM_RUNS = 9
 Step = Callable[[str, str], list[onnx.NodeProto]]
 
 
@@ -112,13 +123,55 @@ def measure(write: Callable[..., Path], *arguments: object) -> tuple[float, int]
         return pool.submit(_convert, write(Path(folder), *arguments)).result()
 
 
+def command(*words: object) -> tuple[float, int]:
+    """Seconds and peak bytes of the real command, which must succeed. The peak is of it and its children together."""
+    started, peak = time.perf_counter(), 0
+    with tempfile.TemporaryFile() as log:
+        child = psutil.Popen([sys.executable, "-m", "orchestrator", *map(str, words)], stdout=log, stderr=log)
+        while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
+            with suppress(psutil.Error):
+                peak = max(peak, sum(each.memory_info().rss for each in (child, *child.children())))
+            time.sleep(0.02)
+        log.seek(0)
+        if ended[1]:
+            sys.exit(log.read().decode())
+    return time.perf_counter() - started, max(peak, ended[2].ru_maxrss * 1024)
+
+
+def warm_seconds(*words: object) -> float:
+    started = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "orchestrator", *map(str, words)], capture_output=True, check=True)
+    return time.perf_counter() - started
+
+
+def measure_run(folder: Path, size: int) -> None:
+    recipe, artifacts = folder / "large.yaml", folder / "artifacts"
+    settings = {"version": 1, "model": {"path": write_large_model(folder, size).name}}
+    settings["validation"] = {"samples": {"random": 2}}
+    settings["acceptance"] = {"evidence": "best-available", "outputs": {"y": {"rel_l2": 0.01}}}
+    recipe.write_text(json.dumps(settings))
+    # No TensorRT has this version, so `build` stops after it has prepared, planned and written the typed graph.
+    unbuilt = ["build", "--set", "target.runtime=tensorrt", "--set", "target.version=99"]
+    for label, words in {"conversion": unbuilt, "whole run": ["run"]}.items():
+        shutil.rmtree(artifacts, ignore_errors=True)
+        seconds, peak = command(*words, recipe, "--artifacts", artifacts)
+        print(f"{size / 1e9:g} GB, {label}: {seconds:.0f} s, peak {peak / 1e6:.0f} MB ({peak / size:.0%})", flush=True)
+    runs = [("run", each, "--locked", "--artifacts", artifacts) for each in (recipe, EXAMPLE)]
+    command(*runs[1])
+    rounds = [[warm_seconds(*words) for words in runs] for _ in range(WARM_RUNS)]
+    large, example = map(statistics.median, zip(*rounds, strict=True))
+    print(f"warm run: {large:.2f} s, and the example's {example:.2f} s ({large / example:.2f} times)", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2.5)
-    size = int(parser.parse_args().gigabytes * 1e9)
-    seconds, peak = measure(write_large_model, size)
-    print(f"{size / 1e9:g} GB of weights: {seconds:.1f} s, peak {peak / 1e6:.0f} MB ({peak / size:.0%})", flush=True)
-    for label, step in STEPS.items():
+    parser.add_argument("--only", choices=["size", "nodes"])
+    given = parser.parse_args()
+    if given.only != "nodes":
+        with tempfile.TemporaryDirectory() as folder:
+            measure_run(Path(folder), int(given.gigabytes * 1e9))
+    for label, step in STEPS.items() if given.only != "size" else ():
         small, large = (measure(write_long_model, step, count)[0] for count in (SMALL, LARGE))
         print(
             f"{label}: {SMALL:,} nodes {small:.2f} s, {LARGE:,} {large:.1f} s ({large / small:.1f} times)", flush=True

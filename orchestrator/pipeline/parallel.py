@@ -6,20 +6,34 @@ from typing import TypeVar
 from orchestrator.pipeline.stages import Workspace
 
 _T = TypeVar("_T")
+_STOP_SECONDS = 0.05
 
 
 def in_parallel(workspace: Workspace, jobs: Sequence[Callable[[], _T]], most: int) -> list[_T]:
     if most <= 1 or len(jobs) <= 1:
         return [job() for job in jobs]
-    from concurrent.futures import ThreadPoolExecutor
+    from concurrent.futures import ThreadPoolExecutor, wait
 
     from orchestrator.engine.client import stop_children
 
+    show = workspace.progress
+
+    def show_or_stop(text: str) -> None:
+        if workspace.stopping.is_set():
+            raise KeyboardInterrupt
+        show(text)
+
+    workspace.progress = show_or_stop
     with ThreadPoolExecutor(most) as pool:
+        futures = [pool.submit(job) for job in jobs]
         try:
-            return list(pool.map(lambda job: job(), jobs))
+            return [future.result() for future in futures]
         except KeyboardInterrupt:
             workspace.stopping.set()
+            running = [future for future in futures if not future.cancel()]
             stop_children()
-            pool.shutdown(wait=False, cancel_futures=True)
+            while wait(running, _STOP_SECONDS).not_done:  # A thread may have been about to start a child.
+                stop_children()
             raise
+        finally:
+            workspace.progress = show

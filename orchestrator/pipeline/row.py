@@ -4,6 +4,7 @@ import errno
 import time
 import traceback
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.report import Artifacts, Report, Verdict
 from orchestrator.pipeline.artifacts import ENGINE, ArtifactFolder
 from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.stages import Stages, Workspace, task
-from orchestrator.pipeline.task import Input
+from orchestrator.pipeline.task import Input, Task
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
 
@@ -25,6 +27,18 @@ def scope_of(loaded: LoadedRecipe) -> str:
     return "/".join(filter(None, (loaded.recipe.name, loaded.row)))
 
 
+@dataclass
+class _Watching(Stages):
+    """Notes the user's files, since no stage would see one change after the last stage that reads it."""
+
+    read: dict[Input, None] = field(default_factory=dict)
+
+    def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
+        root = self.workspace.cache.root
+        self.read |= {file: None for file in task.files.values() if not file.path.is_relative_to(root)}
+        return super().run(task, slot, force=force)
+
+
 class Row:
     def __init__(self, workspace: Workspace, name: str, row: str | None, recipe_file: Path) -> None:
         scope = "/".join(filter(None, (name, row)))
@@ -32,7 +46,7 @@ class Row:
         self._identity: dict[str, Any] = {"name": name, "row": row, "recipe": display(recipe_file)}
         self._folder = ArtifactFolder(workspace.options.artifacts / scope, workspace.cache)
         self._retracted = False
-        self._stages = Stages(workspace, scope, self._retract)
+        self._stages = _Watching(workspace, scope, self._retract)
         self._findings: list[Finding] = []
         self._files: dict[str, Input | bytes] = {}
 
@@ -47,13 +61,14 @@ class Row:
                 except EngineError as error:
                     failures.append((label, attempt, error))
                     continue
+                self._workspace.cache.check_unchanged(self._stages.read)
                 if failures:
                     self._note_failures(failures, "warning")
                     message = f"The recipe's own settings failed. This result is that of the fallback {label}."
                     self._findings.append(Finding(code="fallback-used", message=message))
                 return self._finish(attempt, *outcome)
-            self._note_failures(failures, "error")
             _, attempt, first = failures[0]
+            self._note_failures(failures, "error")
             self._findings += _try_fp32(attempt, first)
             return self._finish(attempt, "error", first.exit_code)
         except Exception as error:  # noqa: BLE001 - one row's failure must not stop the others
@@ -71,7 +86,7 @@ class Row:
     def fail(self, error: Exception, attempt: Attempt | None = None) -> Report:
         known = self._understood(error)
         self._findings.insert(0, known.finding())
-        with suppress(TrtRecipeError, OSError):  # most likely for the reason that is being reported
+        with suppress(Exception):  # most likely for the reason that is being reported
             return self._finish(attempt, "error", known.exit_code)
         try:
             self._retract()
@@ -98,6 +113,7 @@ class Row:
         return EngineError(f"Unexpected {type(error).__name__}: {error}", fix, code="internal-error")
 
     def _note_failures(self, failures: list[tuple[str, Attempt, EngineError]], severity: str) -> None:
+        """Empties `failures`, so that a later error does not report them twice."""
         logs: dict[str, str] = {}
         for label, _, error in failures:
             name = "build.log" if severity == "error" and error.stage.startswith("build") else "run.log"
@@ -107,6 +123,7 @@ class Row:
             ) + f"{error.message} Log: {self._path(name)}"
             self._findings.append(error.finding().model_copy(update={"message": message, "severity": severity}))
         self._files |= {name: log.encode(errors="backslashreplace") for name, log in logs.items()}
+        failures.clear()
 
     def _finish(self, attempt: Attempt | None, verdict: Verdict, code: int) -> Report:
         started = time.perf_counter()

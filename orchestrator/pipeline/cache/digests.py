@@ -72,7 +72,7 @@ def hash_file(path: Path) -> str:
 
 def changed_error(path: Path) -> InputError:
     return InputError(
-        f"{path} changed during the run, so nothing made from it was kept.",
+        f"{path} changed during the run, so the run has no result for it.",
         "Run again once nothing is writing to it.",
         code="input-changed",
     )

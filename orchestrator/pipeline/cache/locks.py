@@ -27,6 +27,7 @@ else:
 
 
 POLL_SECONDS = 0.02
+_POLLS_PER_CALL = 50
 
 
 class Lock:
@@ -68,10 +69,11 @@ def try_lock(path: Path) -> Lock | None:
 
 
 def wait_for_lock(path: Path, on_wait: Callable[[], None] | None = None) -> Lock:
-    lock = try_lock(path)
-    if lock is None and on_wait:
-        on_wait()
-    while lock is None:
+    """`on_wait` is called every second, and may raise to give up: Ctrl-C itself reaches only the main thread."""
+    polls = 0
+    while (lock := try_lock(path)) is None:
+        if on_wait and polls % _POLLS_PER_CALL == 0:
+            on_wait()
         time.sleep(POLL_SECONDS)
-        lock = try_lock(path)
+        polls += 1
     return lock

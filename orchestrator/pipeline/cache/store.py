@@ -3,6 +3,7 @@
 import os
 import threading
 import time
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -133,10 +134,11 @@ class Cache:
         # An input that was written to but ends up equal may have been only touched, or changed and changed back
         # while the work read it. Nothing tells those apart, so the work gets a second try.
         for _ in range(2):
-            before = self._check_inputs(task)
+            before = self.check_unchanged(task.files.values())
             with self._entries.lease.scratch() as scratch:
                 self._execute(task, executor, scratch, progress)
-                disturbed = [path for path, now in self._check_inputs(task).items() if now != before[path]]
+                after = self.check_unchanged(task.files.values())
+                disturbed = [path for path in after if after[path] != before[path]]
                 if not disturbed:
                     with writing_to(self.root):
                         return replace(self._entries.write(key, task.stage, scratch), ran=True)
@@ -148,13 +150,13 @@ class Cache:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise write_error(self.root, error, "TRT_RECIPE_CACHE") from error
-            self._check_inputs(task)  # If an input changed under the work, that is the cause to report.
+            self.check_unchanged(task.files.values())  # If one changed under the work, that is the cause to report.
             raise
 
-    def _check_inputs(self, task: Task) -> dict[Path, list[Stamp]]:
-        """Raise unless every input still has the content that the key says."""
+    def check_unchanged(self, files: Iterable[Input]) -> dict[Path, list[Stamp]]:
+        """Raise unless every file still has the content that its digest says."""
         found = {}
-        for file in task.files.values():
+        for file in files:
             try:
                 found[file.path] = stamps(file.path)
                 unchanged = self._entries.digests.of(file.path) == file.digest

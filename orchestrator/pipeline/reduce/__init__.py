@@ -1,0 +1,1 @@
+"""Shrinks a model that fails to a small one that fails the same way."""

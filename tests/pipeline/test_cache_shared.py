@@ -1,33 +1,20 @@
 import hashlib
-import socket
-from concurrent.futures import ThreadPoolExecutor
 
 import fsspec
 import pytest
 
-from orchestrator.pipeline.cache import shared
 from orchestrator.pipeline.cache.files import seal
 from orchestrator.pipeline.cache.shared import SharedCache
 from orchestrator.pipeline.cache.store import Cache
 from tests.pipeline.works import EXPECTED, contents, run, task, weights
-from tests.s3_server import s3_environment, s3_server
 
 ENGINE = hashlib.sha256(EXPECTED["model.engine"]).hexdigest()
 
 
-@pytest.fixture(scope="module")
-def s3():
-    with s3_server() as server:
-        yield server
-
-
-@pytest.fixture(params=["s3", "folder"])
-def store(request, tmp_path):
-    """A file system, and the URL of an empty shared cache on it."""
-    if request.param == "folder":
-        return fsspec.filesystem("file"), f"file://{tmp_path}/shared"
-    server = request.getfixturevalue("s3")
-    return server.fs, f"{server.url}/{tmp_path.name}"
+@pytest.fixture
+def store(tmp_path):
+    """A file system, and the URL of an empty shared cache on it. The end-to-end tests do the same on S3."""
+    return fsspec.filesystem("file"), f"file://{tmp_path}/shared"
 
 
 def checkout(tmp_path, name, url, read_only=False):
@@ -94,31 +81,6 @@ def test_a_list_with_a_good_checksum_is_still_checked(tmp_path, change):
     second = checkout(tmp_path, "b", url)
     assert run(second, model).ran and codes(second) == ["shared-cache-rejected"]
     assert not list(tmp_path.rglob("*escaped"))
-
-
-@pytest.mark.parametrize("server", ["refuses", "never answers"])
-def test_an_unreachable_store_is_one_warning(s3, tmp_path, monkeypatch, server):
-    with socket.socket() as port:
-        port.bind(("127.0.0.1", 0))
-        for name, value in s3_environment(port.getsockname()[1]).items():
-            monkeypatch.setenv(name, value)
-        if server == "never answers":
-            port.listen()
-            monkeypatch.setattr(shared, "ANSWER_SECONDS", 0.5)
-        cache = checkout(tmp_path, "a", s3.url)
-        models = [tmp_path / name for name in "wxyz"]
-        for model in models:
-            model.write_text(model.name)
-        with ThreadPoolExecutor(2) as pool:
-            assert all(entry.ran for entry in pool.map(lambda model: run(cache, model), models))
-    assert codes(cache) == ["shared-cache-unreachable"]
-    assert codes(cache) == []
-
-
-def test_a_missing_bucket_is_a_warning_and_is_not_created(s3, tmp_path):
-    cache = checkout(tmp_path, "a", "s3://misspelt/cache")
-    assert run(cache, weights(tmp_path)).ran and codes(cache) == ["shared-cache-unwritable"]
-    assert "misspelt" not in s3.fs.ls("")
 
 
 def test_a_warning_does_not_repeat_the_secrets_of_a_url(tmp_path):

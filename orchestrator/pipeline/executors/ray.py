@@ -5,57 +5,39 @@ import shutil
 import socket
 import threading
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
-from itertools import count
 from pathlib import Path
-from typing import Any
 from urllib.parse import urlsplit
 
 import ray
 from ray.exceptions import RayError, RayTaskError
-from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.host import Host
 from orchestrator.core.record import Progress
 from orchestrator.pipeline.cache.deadline import within
-from orchestrator.pipeline.cache.digests import walk
 from orchestrator.pipeline.cache.files import NO_ROOM
-from orchestrator.pipeline.cache.keys import code_digest
 from orchestrator.pipeline.executors import worker
 from orchestrator.pipeline.executors.local import perform
+from orchestrator.pipeline.executors.remote import Node, run_on
 from orchestrator.pipeline.task import Task
 
 TRIES = 3
 PORT_SECONDS = 3
 JOIN_SECONDS = 20
 PROBE_SECONDS = 180
-CLOSE_SECONDS = 5
-POLL_SECONDS = 0.2
 # Ray would choose the GPU of each job, and might show a probe none. Both must see the node's first.
 RUNTIME_ENV = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
-
-
-@dataclass(frozen=True)
-class Node:
-    id: str
-    name: str
-    cpus: float
-    gpus: float
-
-    @property
-    def placement(self) -> NodeAffinitySchedulingStrategy:
-        """Hard, so that Ray reports a dead node instead of choosing another kind."""
-        return NodeAffinitySchedulingStrategy(self.id, soft=False)
+_JOINING = threading.Lock()
 
 
 class RayExecutor:
     def __init__(self, address: str) -> None:
-        _connect(address)
-        self._here = ray.get_runtime_context().get_node_id()
+        self._address = address
+        self._here: str | InputError | None = None
+        """The node of this run, or why it could not join. The rows of a matrix must not each wait to learn that."""
         self._mutex = threading.Lock()
         self._probed: dict[str, Host | str] = {}
         """By node: what it offers, or why that is unknown."""
@@ -76,7 +58,7 @@ class RayExecutor:
         while True:
             with self._claim(task, task.host, lost) as node:
                 try:
-                    _run_on(node, task, out, progress)
+                    run_on(node, task, out, progress)
                     return
                 except RayTaskError as error:
                     if isinstance(error.cause, OSError) and error.cause.errno in NO_ROOM:
@@ -112,6 +94,7 @@ class RayExecutor:
 
     def _survey(self) -> dict[Node, Host]:
         """The live nodes that work. Each is probed once, when first seen."""
+        self._join()
         nodes = _live_nodes()
         probe = ray.remote(worker.probe)
         asked = {
@@ -125,6 +108,17 @@ class RayExecutor:
             except RayError as error:
                 self._probed[node.id] = f"{node.name}: {str(error).strip().splitlines()[-1]}"
         return {node: host for node in nodes if isinstance(host := self._probed[node.id], Host)}
+
+    def _join(self) -> None:
+        if self._here is None:
+            try:
+                with _JOINING:
+                    _connect(self._address)
+                self._here = ray.get_runtime_context().get_node_id()
+            except InputError as error:
+                self._here = error
+        if isinstance(self._here, InputError):
+            raise self._here
 
     def _no_worker(self, message: str) -> InputError:
         problems = [problem for problem in self._probed.values() if isinstance(problem, str)]
@@ -170,60 +164,3 @@ def _live_nodes() -> list[Node]:
 def _describe(host: Host) -> str:
     runtimes = " and ".join(f"{runtime.kind} {runtime.version}" for runtime in host.runtimes) or "no TensorRT"
     return f"{host.device.name if host.device else 'no GPU'} with {runtimes} on {host.platform}"
-
-
-def _run_on(node: Node, task: Task, out: Path, progress: Progress) -> None:
-    progress(f"waiting for {node.name}")
-    # Claiming the node's GPUs keeps every other job, from any run, away from this one's timings.
-    claim = {"num_cpus": min(node.cpus, 1), "num_gpus": node.gpus, "scheduling_strategy": node.placement}
-    actor: Any = ray.remote(worker.Worker).options(max_concurrency=2, **claim).remote()
-    try:
-        _value(actor.open.remote(node.name, task.work, task.code, code_digest(task.work, task.code)))
-        progress(f"sending files to {node.name}")
-        running = actor.work.remote(_send_inputs(actor, task))
-        done = False
-        while not done:
-            done = bool(ray.wait([running], timeout=POLL_SECONDS)[0])
-            for line in ray.get(actor.news.remote()):
-                progress(line)
-        for name in _value(running):
-            _copy(name, lambda name, index: ray.get(actor.send.remote(name, index)), partial(worker.append, out))
-    finally:
-        with suppress(RayError):
-            ray.get(actor.close.remote(), timeout=CLOSE_SECONDS)
-        ray.kill(actor)
-
-
-def _value(answer: Any) -> Any:
-    value = ray.get(answer)
-    if isinstance(value, worker.Failure):
-        raise value.error()
-    return value
-
-
-def _send_inputs(actor: Any, task: Task) -> Task:
-    """Returns the task with the paths that the worker knows its files by."""
-    files = {}
-    sources: dict[str, Path] = {}
-    for index, (label, file) in enumerate(task.files.items()):
-        root = f"{index}/{file.path.name}"
-        files[label] = replace(file, path=Path(root))
-        if file.path.is_dir():
-            sources |= {f"{root}/{name}": file.path / name for name in ["", *walk(file.path)]}
-        else:
-            sources[root] = file.path
-    for name in sources:
-        _copy(
-            name,
-            lambda name, index: worker.read_chunk(sources[name], index),
-            lambda name, chunk: ray.get(actor.receive.remote(name, chunk)),
-        )
-    return replace(task, files=files, params=dict(task.params), hints=dict(task.hints))
-
-
-def _copy(name: str, read: Callable[[str, int], bytes], write: Callable[[str, bytes], object]) -> None:
-    for index in count():
-        chunk = read(name, index)
-        write(name, chunk)
-        if len(chunk) < worker.CHUNK_BYTES:
-            return

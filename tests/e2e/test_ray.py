@@ -1,9 +1,13 @@
+"""All that needs the cluster is here, so that it starts once. The last test kills a node."""
+
 import os
 import random
 import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -16,17 +20,14 @@ from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.executors.local import LocalExecutor
 from orchestrator.pipeline.executors.select import open_executor
 from orchestrator.pipeline.executors.worker import CHUNK_BYTES
-from tests.pipeline.works import EXPECTED, contents, python, task, wait_until, weights
+from tests.e2e.project import Project, finding, outcome, ran
+from tests.pipeline.works import EXPECTED, contents, task, wait_until, weights
 from tests.ray_cluster import ray_cluster
 
-OPEN = """
-from orchestrator.core.errors import InputError
-from orchestrator.pipeline.executors.select import open_executor
-try:
-    open_executor("ray", None)
-except InputError as error:
-    print(error)
-"""
+MATRIX = {
+    "targets": ["rtx-4090", "a100"],
+    "variants": {"loose": {}, "strict": {"acceptance": {"outputs": {"y": {"max_abs": 1e-5}}}}},
+}
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +39,31 @@ def cluster():
 @pytest.fixture(scope="module")
 def executor(cluster):
     return open_executor("ray", cluster.folder)
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    if find_spec("tensorrt_rtx") is None:
+        pytest.skip("TensorRT-RTX is not installed")
+    return Project(tmp_path_factory.mktemp("project"), matrix=MATRIX)
+
+
+@pytest.fixture(scope="module")
+def local(project):
+    rows = project.run(goal="validate")
+    assert [row["exit_code"] for row in rows] == [0, 1, 0, 1]
+    return results(rows)
+
+
+def results(rows):
+    return {row["row"]: (outcome(row), row["checks"], row["engine_bytes"] > 0) for row in rows}
+
+
+def builders(cluster, index):
+    found = []
+    with suppress(psutil.NoSuchProcess):
+        found = [process for process in cluster.processes(index) if process.cmdline()[-1:] == ["build"]]
+    return found
 
 
 @pytest.fixture
@@ -98,7 +124,7 @@ def test_a_host_that_no_node_is_fails_at_once(executor, host, cache):
 
 
 def test_a_node_with_other_code_is_refused(executor, host, cache, monkeypatch):
-    monkeypatch.setattr("orchestrator.pipeline.executors.ray.code_digest", lambda *_: "an older version")
+    monkeypatch.setattr("orchestrator.pipeline.executors.remote.code_digest", lambda *_: "an older version")
     with pytest.raises(InputError, match="another version of trt-recipe"):
         cache.run(task("echo", host=host), executor, silent)
 
@@ -109,8 +135,7 @@ def test_a_task_that_kills_every_worker_is_given_up(executor, host, cache):
     assert caught.value.code == "worker-lost"
 
 
-@pytest.mark.parametrize("victim", ["process", "node"])
-def test_a_lost_job_is_done_by_another_node(cluster, executor, host, cache, tmp_path, capfd, victim):
+def test_the_job_of_a_killed_process_is_done_by_another_node(cluster, executor, host, cache, tmp_path, capfd):
     log, gate, lines = tmp_path / "log", tmp_path / "gate", []
     hints = {"log": str(log), "gate": str(gate)}
     job = task(files={"model": cache.input(weights(tmp_path))}, hints=hints, host=host)
@@ -120,7 +145,7 @@ def test_a_lost_job_is_done_by_another_node(cluster, executor, host, cache, tmp_
             wait_until(lambda: "halfway" in lines or running.done())
             first = psutil.Process(int(log.read_text()))
             assert first in cluster.processes(1)
-            cluster.kill_node(1) if victim == "node" else first.send_signal(signal.SIGKILL)
+            first.send_signal(signal.SIGKILL)
             wait_until(lambda: lines.count("halfway") == 2 or running.done())
             assert psutil.Process(int(log.read_text().split()[1])) in cluster.processes(0)
         finally:
@@ -129,15 +154,48 @@ def test_a_lost_job_is_done_by_another_node(cluster, executor, host, cache, tmp_
     assert capfd.readouterr().out == ""
 
 
-def test_a_closed_port_is_a_clear_error(cluster, monkeypatch):
+def test_progress_can_end_a_silent_job(executor, host, cache, tmp_path):
+    def interrupt(text):
+        if text.startswith("working on") and text.endswith("halfway"):
+            raise KeyboardInterrupt
+
+    hints = {"log": str(tmp_path / "log"), "gate": str(tmp_path / "never")}
+    with pytest.raises(KeyboardInterrupt):
+        cache.run(task(files={"model": cache.input(weights(tmp_path))}, hints=hints, host=host), executor, interrupt)
+    wait_until(lambda: not psutil.pid_exists(int((tmp_path / "log").read_text())))
+
+
+def test_a_closed_port_is_a_clear_error_for_each_row(cluster, tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"
-        monkeypatch.setenv("RAY_ADDRESS", address)
-        assert python(OPEN).communicate()[0].startswith(f"Cannot join the Ray cluster at {address}")
+        rows = Project(tmp_path, matrix=MATRIX).report("--executor", "ray", "-j", 2, env={"RAY_ADDRESS": address})
+    assert [outcome(row) for row in rows] == [("error", "none", 2)] * 4
+    assert all(address in finding(row, "cluster-unreachable")["message"] for row in rows)
 
 
 def test_a_missing_extra_is_a_clear_error(monkeypatch, tmp_path):
     monkeypatch.setitem(sys.modules, "ray", None)
     with pytest.raises(InputError, match=r"trt-recipe\[ray\]"):
         open_executor("ray", tmp_path)
+
+
+def test_the_verdicts_are_the_local_ones_and_a_target_without_a_worker_is_an_error(cluster, local, tmp_path):
+    project = Project(tmp_path, matrix=MATRIX | {"targets": ["orin", *MATRIX["targets"]]})
+    rows = project.report("--executor", "ray", "--jobs", 4, command="validate")
+    assert results(rows[2:]) == local
+    assert sum("build" in ran(row) for row in rows) == 2
+    for row in rows[:2]:
+        assert outcome(row) == ("error", "none", 2)
+        assert "orin" in finding(row, "no-worker")["message"]
+
+
+def test_the_verdicts_are_the_local_ones_when_a_node_dies_during_a_build(cluster, project, local):
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(project.report, "--executor", "ray", "--force", command="validate")
+        wait_until(lambda: running.done() or builders(cluster, 1))
+        assert not running.done()
+        cluster.kill_node(1)
+        wait_until(lambda: running.done() or builders(cluster, 0))
+        assert not running.done()
+    assert results(running.result()) == local

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Check, Histogram
 from orchestrator.core.report import Candidate, TensorRange
 from orchestrator.report.wording import EVIDENCE, number, shorten
@@ -53,6 +54,7 @@ class Mark(NamedTuple):
     tip: str
     width: float = 0
     label: str = ""
+    radius: float = 2.6
 
 
 @dataclass
@@ -92,7 +94,8 @@ def histogram(errors: Histogram | None, output: str, checks: Sequence[Check]) ->
         for a, b, count in bars
         if count
     ]
-    title = f"absolute error, all samples ({errors.zeros / total:.1%} of elements are exact)"
+    exact = errors.zeros / total
+    title = "absolute error, all samples" + (f" ({exact:.1%} of elements are exact)" if exact >= 0.001 else "")
     return Chart(x, y, title, "elements", marks, posts=posts)
 
 
@@ -127,15 +130,28 @@ def candidates(tried: Sequence[Candidate]) -> Chart | None:
         return None
     costs, ratios = [point[2] for point in points], [1.0, *(point[3] for point in points if point[3] > 0)]
     margin = (max(costs) - min(costs)) * 0.08 or max(costs) * 0.1 or 1
-    x = Axis(max(min(costs) - margin, 0), max(costs) + margin, 64, 944)
+    x = Axis(min(costs) - margin if min(costs) >= margin else -margin / 3, max(costs) + margin, 64, 944)
     y = Axis(min(ratios) / 1.6, max(ratios) * 1.6, 230, 12, log=True)
     marks = [
-        Mark(x(cost), y(ratio), _result(one), f"{one.label} ({EVIDENCE[one.evidence]})", label=str(index))
+        Mark(x(cost), y(ratio), _result(one), f"{one.label} ({EVIDENCE[one.evidence]})", 0, str(index), 6)
         for index, one, cost, ratio in points
     ]
     title = "latency (ms)" if timed else "nodes raised (nothing was timed)"
     legend = {mark.style: mark.style for mark in marks}
-    return Chart(x, y, title, "error / limit", marks, {"limit": 1.0}, legend=legend)
+    return Chart(x, y, title, "error / limit", _labelled(marks), {"limit": 1.0}, legend=legend)
+
+
+def _labelled(marks: list[Mark]) -> list[Mark]:
+    """Dots that touch share one label, beside the rightmost of them. The chosen dot is drawn last."""
+    crowds: list[list[Mark]] = []
+    for mark in marks:
+        near = (crowd for crowd in crowds if abs(crowd[0].x - mark.x) < 20 and abs(crowd[0].y - mark.y) < 11)
+        if crowd := next(near, None):
+            crowd.append(mark)
+        else:
+            crowds.append([mark])
+    labels = {max(crowd, key=lambda mark: mark.x): listing([mark.label for mark in crowd], 4) for crowd in crowds}
+    return [mark._replace(label=labels.get(mark, "")) for mark in sorted(marks, key=lambda m: m.style == "chosen")]
 
 
 def _result(candidate: Candidate) -> str:

@@ -2,6 +2,7 @@
 
 import html
 import re
+from collections.abc import Callable
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Report
@@ -16,6 +17,7 @@ _MOST_CHARACTERS = 1000
 _MARKS = {"good": "\N{WHITE HEAVY CHECK MARK} ", "bad": "\N{CROSS MARK} ", "warn": "\N{WARNING SIGN}\ufe0f "}
 # An underscore inside a word is no markup, and check names are full of them.
 _MARKUP = re.compile(r"[\\`*\[\]|~#$@]|:(?=//)|(?<![^\W_])_|_(?![^\W_])")
+_PLAIN_CODE = re.compile(r"[\w ./:=,'\"*\[\]{}-]+")
 
 
 def render(report: Report) -> str:
@@ -27,6 +29,7 @@ def render(report: Report) -> str:
         f"**Result:** {_text(wording.headline(report))}",
         f"**Evidence:** {_text(wording.evidence(report))}",
         _table(tables.checks(report)),
+        _facts([("Fault", fault) for fault in wording.faults(report)]),
         _facts(tables.overall_facts(report)),
         _section(f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})", _table(tables.errors(report))),
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
@@ -45,8 +48,16 @@ def _text(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", html.escape(printable(text), quote=False))
 
 
-def _lines(text: str) -> str:
-    return "<br>".join(map(_text, printable_lines(shorten(text, _MOST_CHARACTERS))))
+def _lines(text: str, escape: Callable[[str], str] = _text) -> str:
+    return "<br>".join(map(escape, printable_lines(shorten(text, _MOST_CHARACTERS))))
+
+
+def _advice(line: str, finding: Finding) -> str:
+    """Code with markup in it is escaped like any text, since not every renderer leaves a code span alone."""
+    return "".join(
+        _text(piece) if not code else f"`{piece}`" if _PLAIN_CODE.fullmatch(piece) else _text(f"`{piece}`")
+        for piece, code in wording.code_spans(line, finding)
+    )
 
 
 def _mark(status: str) -> str:
@@ -77,9 +88,9 @@ def _facts(facts: Facts, indent: str = "") -> str:
 
 
 def _finding(finding: Finding) -> str:
-    facts = wording.finding_facts(finding) + ([("Fix", finding.fix)] if finding.fix else [])
+    fix = finding.fix and f"  - **Fix:** {_lines(finding.fix, lambda line: _advice(line, finding))}"
     head = f"- {_mark(finding.severity)}**{_text(finding.code)}**: {_lines(finding.message)}"
-    return f"{head}\n{_facts(facts, '  ')}".rstrip()
+    return "\n".join(filter(None, (head, _facts(wording.finding_facts(finding), "  "), fix)))
 
 
 def _fenced(yaml: str | None) -> str:

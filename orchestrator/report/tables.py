@@ -8,6 +8,7 @@ from orchestrator.core.report import Evidence, Report
 from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
 
 Facts = list[tuple[str, str]]
+_MOST_BROKEN = 3
 _STATISTICS = ("max_abs", "mean_abs", "median_abs", "p90_abs", "p95_abs", "p99_abs", "min_cosine")
 
 
@@ -22,6 +23,15 @@ class Table(NamedTuple):
         rest = len(self.rows) - most
         note = [f"and {rest:,} more in report.json", *[""] * (len(self.headers) - 1)]
         return self._replace(rows=[*self.rows[:most], note]) if rest > 0 else self
+
+    def filled(self) -> "Table":
+        """Without the columns that say nothing in any row."""
+        kept = [at for at in range(len(self.headers)) if any(row[at] not in ("", MISSING) for row in self.rows)]
+        return Table(
+            [self.headers[at] for at in kept],
+            "".join(self.kinds[at] for at in kept),
+            [[row[at] for at in kept] for row in self.rows],
+        )
 
 
 def checks(report: Report) -> Table:
@@ -72,7 +82,10 @@ def node_errors(report: Report) -> Table:
         )
         for node in nodes
     ]
-    return Table(("Node", "Operator", "Relative error", "Blame"), "itnn", rows)
+    broken = [at for at, node in enumerate(nodes) if node.relative_error is None and not node.blame][_MOST_BROKEN:]
+    if broken[1:]:  # All that follows a NaN is NaN.
+        rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING)]
+    return Table(("Node", "Operator", "Relative error", "Blame"), "itnn", rows).filled()
 
 
 def overrides(report: Report) -> Table:
@@ -96,7 +109,8 @@ def candidates(report: Report) -> Table:
         )
         for index, tried in enumerate(report.candidates, 1)
     ]
-    return Table(("#", "Candidate", "Evidence", "Nodes raised", "Error / limit", "ms", "Result"), "nttnnns", rows)
+    headers = ("#", "Candidate", "Evidence", "Nodes raised", "Error / limit", "ms", "Result")
+    return Table(headers, "nttnnns", rows).filled()
 
 
 def speedup(report: Report) -> float | None:
@@ -179,7 +193,7 @@ def interface(report: Report) -> Table:
             shape = "unknown" if spec.shape is None else f"[{', '.join(map(str, spec.shape))}]"
             ranges = "; ".join(f"{span.min} / {span.opt} / {span.max}" for span in spans)
             rows.append((spec.name, side, spec.dtype, shorten(shape, 120), ranges))
-    return Table(("Tensor", "Side", "Type", "Shape", "Profile: min / opt / max"), "ittii", rows)
+    return Table(("Tensor", "Side", "Type", "Shape", "Profile: min / opt / max"), "ittii", rows).filled()
 
 
 def counts(by_type: Mapping[str, int]) -> str:

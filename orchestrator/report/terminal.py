@@ -35,10 +35,11 @@ def summary(report: Report) -> Text:
     return paragraphs(
         _verdict(report),
         table(tables.checks(report)),
+        [Text(f"  {printable(fault)}") for fault in wording.faults(report)],
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
         _facts(tables.overall_facts(report)),
         table(tables.overrides(report)),
-        *map(finding_lines, wording.ordered_findings(report)),
+        *_findings(report),
         _overrides(report),
         _facts([(label, text) for label, text in places.items() if text]),
     )
@@ -51,6 +52,7 @@ def overview(reports: Sequence[Report]) -> Text:
             wording.title(report),
             report.verdict,
             wording.EVIDENCE[report.evidence],
+            _engine(report),
             f"{sum(check.status == 'met' for check in report.checks)}/{len(report.checks)}",
             wording.number(report.latency_ms.median),
             str(report.exit_code),
@@ -59,18 +61,19 @@ def overview(reports: Sequence[Report]) -> Text:
         for report in reports
     ]
     totals = Counter(report.verdict for report in reports)
+    headers = ("Recipe", "Verdict", "Evidence", "Engine", "Met", "ms", "Exit", "Why")
     return paragraphs(
-        table(Table(("Recipe", "Verdict", "Evidence", "Met", "ms", "Exit", "Why"), "istnnnt", rows)),
+        table(Table(headers, "isttnnnt", rows).filled()),
         [Text(", ".join(f"{count} {verdict}" for verdict, count in totals.items()))],
     )
 
 
 def diagnosis(report: Report) -> Text:
-    causes = [finding_lines(finding) for finding in wording.ordered_findings(report)]
     return paragraphs(
         _verdict(report),
         table(tables.checks(report)),
-        *(causes or [[Text("No findings.")]]),
+        [Text(f"  {printable(fault)}") for fault in wording.faults(report)],
+        *(_findings(report) or [[Text("No findings.")]]),
         table(tables.extremes(report), "Best and worst case"),
         table(tables.node_errors(report).first(_MOST_NODES), "Nodes against FP32 (CPU emulation)"),
         _overrides(report),
@@ -102,6 +105,12 @@ def table(content: Table, heading: str | None = None) -> list[Text]:
     return lines
 
 
+def _engine(report: Report) -> str:
+    files = report.artifacts
+    kinds = {"accepted": files.engine, "rejected": files.rejected_engine, "unverified": files.unverified_engine}
+    return next((kind for kind, path in kinds.items() if path), "none")
+
+
 def _style(status: str) -> str:
     return _STYLES.get(TONES.get(status, ""), "")
 
@@ -116,6 +125,13 @@ def _verdict(report: Report) -> list[Text]:
 def _facts(facts: Facts) -> list[Text]:
     width = max((len(label) for label, _ in facts), default=0)
     return [Text.assemble((f"  {label:<{width}}  ", "dim"), printable(text)) for label, text in facts]
+
+
+def _findings(report: Report) -> list[list[Text]]:
+    """A paragraph for each problem, and one for all the notes."""
+    ordered = wording.ordered_findings(report)
+    notes = [line for finding in ordered if finding.severity == "info" for line in finding_lines(finding)]
+    return [finding_lines(finding) for finding in ordered if finding.severity != "info"] + ([notes] if notes else [])
 
 
 def finding_lines(finding: Finding) -> list[Text]:

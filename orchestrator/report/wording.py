@@ -20,9 +20,12 @@ TONES = {
 }
 """How each status word is coloured."""
 MISSING = "-"
+_MOST_FAULTS = 5
+_NEVER_SHORTENED = 1000
 _SIZE_CHECKS = ("max_engine_size", "max_device_memory")
 # Control characters, marks that reorder text, and what XML and UTF-8 cannot hold.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+_CODE = re.compile(r"(?<![^\s(])`([^`\s][^`\n]*)`(?![^\s.,;:)])")
 
 
 def printable(text: str) -> str:
@@ -118,12 +121,27 @@ def ordered_findings(report: Report) -> list[Finding]:
     return sorted(report.findings, key=lambda finding: ("error", "warning", "info").index(finding.severity))
 
 
+def code_spans(text: str, finding: Finding) -> list[tuple[str, bool]]:
+    """The pieces of a fix, and whether each is code. Backticks mark none where they may be part of a name."""
+    if any("`" in name for name in (*finding.nodes, finding.tensor or "", finding.sample or "")):
+        return [(text, False)]
+    return [(piece, index % 2 == 1) for index, piece in enumerate(_CODE.split(text))]
+
+
+def faults(report: Report) -> list[str]:
+    """What is wrong with outputs that have no figure to show for it."""
+    return [details.fault for details in report.output_details.values() if details.fault][:_MOST_FAULTS]
+
+
 def finding_facts(finding: Finding, most_nodes: int = 6) -> list[tuple[str, str]]:
+    """Those that its sentences do not give already. Long sentences may be shortened, so they do not count."""
+    sentences = [text for text in (finding.message, finding.fix or "") if len(text) <= _NEVER_SHORTENED]
+    said = {word.strip("(),.") for text in sentences for word in text.split()}
     facts = {
-        "Nodes": listing(finding.nodes, most_nodes),
+        "Nodes": None if said.issuperset(finding.nodes) else listing(finding.nodes, most_nodes),
         "Tensor": finding.tensor,
         "Value": None if finding.value is None else number(finding.value, 5),
         "Limit": None if finding.limit is None else number(finding.limit, 5),
         "Sample": finding.sample,
     }
-    return [(label, text) for label, text in facts.items() if text]
+    return [(label, text) for label, text in facts.items() if text and text not in said]

@@ -7,6 +7,7 @@ import yaml
 from rich.console import Console
 
 from orchestrator.core.measurements import Check
+from orchestrator.core.report import Artifacts
 from orchestrator.report import terminal, wording
 from tests.report.examples import BARE_ERROR, HOSTILE, example
 
@@ -40,6 +41,14 @@ def test_each_row_of_the_overview_has_its_own_evidence():
     assert first.split()[:3] == ["flow/a100-fp16", "pass", "engine"]
     assert second.split()[:4] == ["flow/orin-fp16", "unverified", "CPU", "emulation"]
     assert totals == "1 pass, 1 unverified"
+
+
+def test_the_overview_tells_what_became_of_each_engine_and_has_no_empty_column():
+    fates = [Artifacts(engine="a"), Artifacts(rejected_engine="b"), Artifacts(unverified_engine="c"), Artifacts()]
+    rows = [BARE_ERROR.model_copy(update={"artifacts": fate}) for fate in fates]
+    header, *lines = piped(terminal.overview(rows)).splitlines()[:5]
+    assert header.split() == ["Recipe", "Verdict", "Evidence", "Engine", "Met", "Exit", "Why"]
+    assert [line.split()[3] for line in lines] == ["accepted", "rejected", "unverified", "none"]
 
 
 def test_the_diagnosis_ends_with_overrides_that_can_be_pasted():

@@ -1,0 +1,51 @@
+import pytest
+
+from orchestrator.core.findings import Finding
+from orchestrator.core.report import Candidate, Diagnosis, NodeError
+from orchestrator.report import charts, markdown, tables, terminal, webpage, wording
+from tests.report.examples import BARE_ERROR, example
+
+
+def with_fix(fix):
+    return BARE_ERROR.model_copy(update={"findings": [Finding(code="advice", message="Something.", fix=fix)]})
+
+
+def test_a_key_between_backticks_is_set_as_code():
+    report = with_fix("Set `precision.auto: true`, or (`tune`).")
+    assert "Set `precision.auto: true`, or (`tune`)." in markdown.render(report)
+    assert "Set <code>precision.auto: true</code>, or (<code>tune</code>)." in webpage.render(report)
+
+
+def test_markup_between_backticks_and_stray_backticks_stay_text():
+    report = with_fix("See `<b>|x` and a`b`c and `open.")
+    assert r"See \`&lt;b&gt;\|x\` and a\`b\`c and \`open." in markdown.render(report)
+    assert "See <code>&lt;b&gt;|x</code> and a`b`c and `open." in webpage.render(report)
+
+
+def test_a_finding_says_nothing_twice():
+    facts = {"nodes": ["/a", "/b"], "tensor": "/a_out", "value": 2e5, "limit": 65504, "sample": "0.npz"}
+    finding = Finding(code="overflow", message="/a_out (at /a) passes 65504 on 0.npz.", **facts)
+    assert wording.finding_facts(finding) == [("Nodes", "/a, /b"), ("Value", "200000")]
+    assert wording.finding_facts(finding.model_copy(update={"fix": "Keep /b in FP32."})) == [("Value", "200000")]
+
+
+@pytest.mark.parametrize("render", [markdown.render, lambda report: terminal.summary(report).plain])
+def test_an_output_without_figures_has_its_fault_told(render):
+    report = example()
+    details = {"flow": report.output_details["flow"].model_copy(update={"fault": "It is NaN in 7 elements."})}
+    assert "It is NaN in 7 elements." in render(report.model_copy(update={"output_details": details}))
+
+
+def test_the_nodes_after_the_first_nans_take_one_row():
+    nodes = [NodeError(node=f"n{at}", op="Add", relative_error=None if at else 0.5) for at in range(50)]
+    table = tables.node_errors(BARE_ERROR.model_copy(update={"diagnosis": Diagnosis(nodes=nodes)}))
+    assert [row[0] for row in table.rows] == ["n1", "n2", "n3", "and 46 later nodes", "n0"]
+    assert "Blame" not in table.headers
+
+
+def test_candidates_at_one_spot_share_a_label():
+    tried = [
+        Candidate(label="try", evidence="emulation", raised_nodes=raised, error_ratio=ratio, passed=ratio < 1)
+        for raised, ratio in [(0, 1.5), (160, 0.001), (0, 1.5), (1, 1.5)]
+    ]
+    assert [mark.label for mark in charts.candidates(tried).marks] == ["", "2", "", "1, 3, 4"]

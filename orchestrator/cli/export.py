@@ -34,7 +34,6 @@ def export(
         str | None,
         typer.Option("--tensorrt", metavar="VERSION", help="The device's TensorRT. Default: the recipe's target."),
     ] = None,
-    row: Annotated[str | None, typer.Option("--row", metavar="NAME", help="One row of a matrix.")] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
     artifacts: flags.Artifacts = flags.ARTIFACTS,
     settings: flags.Settings = None,
@@ -48,7 +47,7 @@ def export(
         raise InputError(f"--tensorrt has no meaning for `export {kind.value}`.", "Use --set target.version=...")
     options = Options(artifacts=artifacts, settings=settings or (), locked=locked, no_code=no_code)
     with live_progress() as progress:
-        done = export_files(kind.value, Request(recipe, options, row, tensorrt, output, force, progress))
+        done = export_files(kind.value, Request(recipe, options, tensorrt, output, force, progress))
     lines = [f"Wrote {done.folder}.", *done.steps]
     if done.outputs:
         options = replace(options, settings=[*options.settings, *done.settings])

@@ -25,6 +25,7 @@ from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.stages import Stages, Workspace, result
 from orchestrator.pipeline.toolchain import choose_setup
+from orchestrator.pipeline.verdict import FAILED
 from orchestrator.recipe.load import LoadedRecipe, load_recipes
 from orchestrator.recipe.paths import resolve
 from orchestrator.report.wording import evidence, headline
@@ -36,7 +37,6 @@ _ABOUT_THIS_MACHINE = ("build-skipped", "other-gpu", "gpu-refused", "host-proble
 class Request:
     recipe: Path
     options: Options
-    row: str | None = None
     tensorrt: str | None = None
     folder: Path | None = None
     force: bool = False
@@ -68,12 +68,13 @@ def export_files(kind: str, request: Request) -> Exported:
 
 def _one_row(request: Request, *more: str) -> LoadedRecipe:
     rows = load_recipes(request.recipe, [*request.options.settings, *more])
-    chosen = [row for row in rows if request.row in (None, row.row, row.variant)]
-    if len(chosen) != 1:
-        names = listing([row.row for row in rows if row.row], 12)
-        message = f"{request.recipe}: an export is of one row, and {len(chosen)} are selected."
-        raise InputError(message, f"Name one with --row: {names}." if names else "Remove --row: there is no matrix.")
-    return chosen[0]
+    if len(rows) > 1:
+        names = listing([row.row or "" for row in rows], 12)
+        raise InputError(
+            f"{request.recipe}: an export is of one row, and this matrix has {names}.",
+            "Leave one, as with --set target=orin and --set matrix.variants.OTHER=null or 'matrix.variants=[fp16]'.",
+        )
+    return rows[0]
 
 
 def _move_in(scratch: Path, folder: Path, loaded: LoadedRecipe, force: bool) -> None:
@@ -100,7 +101,17 @@ def _attempt(request: Request, loaded: LoadedRecipe) -> Attempt:
 
 
 def _relevant(findings: list[Finding]) -> list[Finding]:
+    """Raises for one that would fail the recipe, whatever a device then computes."""
+    for finding in findings:
+        if finding.severity == "error":
+            raise _refusal(finding.message, finding.fix, FAILED)
     return [finding for finding in findings if finding.code not in _ABOUT_THIS_MACHINE]
+
+
+def _refusal(message: str, fix: str | None, exit_code: int) -> TrtRecipeError:
+    error = TrtRecipeError(message, fix, code="not-accepted")
+    error.exit_code = exit_code
+    return error
 
 
 def _classic_version(attempt: Attempt) -> str | None:
@@ -114,9 +125,7 @@ def _triton(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         skipped = [finding.message for finding in report.findings if finding.code == "build-skipped"]
         cause = skipped[0] if skipped and report.verdict == "unverified" else headline(report)
         message = f"{report.name} has no accepted engine: its verdict is {report.verdict}. {cause}"
-        error = TrtRecipeError(message, "`trt-recipe run` shows the details.", code="not-accepted")
-        error.exit_code = report.exit_code or InputError.exit_code
-        raise error
+        raise _refusal(message, "`trt-recipe run` shows the details.", report.exit_code or InputError.exit_code)
     plan = write_repository(report, out)
     if hash_file(plan) != report.hashes["engine"]:
         raise changed_error(Path(report.artifacts.engine))
@@ -159,7 +168,7 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     if own is None or own.split(".")[:2] != version.split(".")[:2]:
         settings = [f"target.version={version}"]
         settings += ["target.runtime=tensorrt"] if loaded.recipe.target.runtime == "tensorrt-rtx" else []
-        attempt = _attempt(request, _one_row(replace(request, row=loaded.variant), *_pinned(loaded), *settings))
+        attempt = _attempt(request, _one_row(request, *settings))
     trials = attempt.begin()
     _, graph = attempt.plan(trials)
     samples, weak, builder = trials.inputs.samples("validation"), trials.setup.weak, attempt.recipe.builder
@@ -177,13 +186,7 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     )
     findings = _relevant(attempt.findings) + write_bundle(order, out)
     step = f"Copy it to the device with TensorRT {version}, run `sh run.sh`, and copy outputs/ back into it."
-    return Exported(findings=findings, steps=[step], outputs="outputs", settings=[*_pinned(loaded), *settings])
-
-
-def _pinned(loaded: LoadedRecipe) -> list[str]:
-    """Setting the version renames a matrix's rows, so the row's target is stated outright."""
-    target = loaded.recipe.target
-    return [f"target.{key}={value}" for key, value in target.model_dump().items()] if loaded.row else []
+    return Exported(findings=findings, steps=[step], outputs="outputs", settings=settings)
 
 
 def _calibration_cache(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:

@@ -24,8 +24,8 @@ from orchestrator.recipe.names import safe_name
 from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.textfile import absolute
 
-_MOST_SAMPLES = 16
-"""How many are read. Half of them are measured."""
+_MOST_SAMPLES = 8
+"""How many are measured."""
 _FEWEST_TO_SPLIT = 4
 
 
@@ -123,23 +123,26 @@ class _Drafter:
         raise errors[0]
 
     def measure(self, trials: Trials) -> None:
-        draft, samples = self.draft, trials.inputs.samples("calibration")
+        """On both sides of the split: the error of some models varies tenfold from sample to sample."""
+        draft, inputs = self.draft, trials.inputs
+        sets = [inputs.samples("calibration"), *([inputs.samples("validation")] if draft.split else [])]
         try:
-            reference = trials.reference(samples)
+            references = [trials.reference(samples) for samples in sets]
         except InputError as error:
             if error.code != "reference-required":
                 raise
             draft.gates = {spec.name: UNMEASURED for spec in draft.interface.outputs}
             draft.notes.append(f"The recipe will not run yet. {error.message} {error.fix}")
             return
-        assert reference is not None
-        outputs = trials.emulate(trials.plan(self._protection(trials, samples)), samples, "emulate", "")
-        scales = trials.compare(reference, reference, samples, "compare", "scale").outputs
-        noise = {} if isinstance(outputs, str) else trials.compare(outputs, reference, samples, "compare", "").outputs
-        draft.measured = len(samples.labels)
-        draft.gates = {
-            spec.name: propose(spec, scales[spec.name], noise.get(spec.name)) for spec in draft.interface.outputs
-        }
+        graph, scales, noises = trials.plan(self._protection(trials, sets[0])), [], []
+        for samples, reference in zip(sets, references, strict=True):
+            assert reference is not None
+            scales.append(trials.compare(reference, reference, samples, "validate", None).outputs)
+            if not isinstance(outputs := trials.emulate(graph, samples, "validate", None), str):
+                noises.append(trials.compare(outputs, reference, samples, "validate", None).outputs)
+            draft.measured += len(samples.labels)
+        for spec in draft.interface.outputs:
+            draft.gates[spec.name] = propose(spec, *([each[spec.name] for each in found] for found in (scales, noises)))
 
     def _protection(self, trials: Trials, samples: Samples) -> Tuning:
         params, files = trials.bench_key()
@@ -147,9 +150,10 @@ class _Drafter:
         entry = self.stages.run(task("plan", "protect:protect", BENCH_CODE, params, files, trials.bench_hints), "range")
         tuning = Tuning.model_validate_json((entry.folder / RESULT).read_bytes())
         if tuning.plan:
+            reasons = sorted((group.reason for group in tuning.plan), key=lambda text: not text.startswith("overflow"))
             self.draft.notes.append(
-                f"Plain FP16 is unsafe here ({listing([group.reason for group in tuning.plan], 2)}). "
-                "The noise was measured with those nodes in FP32, and `precision.auto` will keep them so."
+                f"Plain FP16 is unsafe here ({listing(reasons, 2)}). "
+                "The noise was measured with those nodes in FP32, and `precision.auto` searches for such a plan."
             )
         return tuning
 

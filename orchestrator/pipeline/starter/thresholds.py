@@ -1,18 +1,19 @@
 """Proposes an output's thresholds from its emulated FP16 error and its scale."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from orchestrator.core.measurements import OutputError
 from orchestrator.core.tensors import TensorSpec
 
-_ROOM = {"mean_abs": 4, "p99_abs": 4, "max_abs": 10}
+_ROOM = {"mean_abs": 4, "p99_abs": 4, "max_abs": 6}
 """Engines err 2 to 3 times as much as emulation, and the largest error varies most from sample to sample."""
 _ROUNDING = 2.0**-12
 """The typical relative error of storing a value in FP16, which no engine in that type avoids."""
 _MOST_NOISE = 0.02
 """A mean error beyond this share of the mean magnitude is damage rather than rounding."""
-_MOST_PEAK = 0.5
+_LOOSEST = 0.25
 """A limit beyond this share of the largest magnitude would let anything through."""
 
 
@@ -26,36 +27,40 @@ class Gate:
 UNMEASURED = Gate({"max_abs": 0.01}, "PLACEHOLDER: nothing was measured.")
 
 
-def propose(spec: TensorSpec, scale: OutputError, noise: OutputError | None) -> Gate:
-    """`scale` compares the reference with itself. `noise` is None where FP16 could not be emulated."""
+def propose(spec: TensorSpec, scales: Sequence[OutputError], noises: Sequence[OutputError]) -> Gate:
+    """Both have an item for each set of samples. `scales` compare the reference with itself."""
     if "float" not in spec.dtype:
         return Gate({"p99_abs": 0}, f"It is {spec.dtype}, so 99% of its elements must match exactly.")
-    mean, peak = scale.reference_mean_abs, scale.reference_max_abs
+    mean = sum(scale.reference_mean_abs or 0 for scale in scales) / len(scales)
+    peak = max(scale.reference_max_abs or 0 for scale in scales)
     if not mean or not peak:
         return Gate(UNMEASURED.limits, "PLACEHOLDER: on these samples it has no finite value but zero.")
     magnitude = f"Magnitude: mean {mean:.3g}, max {peak:.3g}."
-    measured = {metric: value for metric in _ROOM if noise and (value := noise.metrics.get(metric)) is not None}
-    if damage := _damage(noise, measured, mean, peak):
+    measured = {metric: max((_error(noise, metric) for noise in noises), default=math.inf) for metric in _ROOM}
+    if damage := _damage(measured, mean, peak) if noises else "FP16 could not be emulated":
         limits = {"mean_abs": _round_up(mean / 100), "max_abs": _round_up(peak / 20)}
         return Gate(limits, f"From its scale alone (1% of the mean, 5% of the max), since {damage}. {magnitude}")
     floors = {"mean_abs": mean, "p99_abs": mean, "max_abs": peak}
-    limits = {
-        metric: _round_up(min(room * max(measured[metric], floors[metric] * _ROUNDING), peak * _MOST_PEAK))
-        for metric, room in _ROOM.items()
-    }
+    wanted = {metric: room * max(measured[metric], floors[metric] * _ROUNDING) for metric, room in _ROOM.items()}
     errors = ", ".join(f"{metric.removesuffix('_abs')} {value:.2g}" for metric, value in measured.items())
-    return Gate(limits, f"Emulated FP16 error: {errors}. {magnitude}")
+    basis = f"Emulated FP16 error: {errors}. {magnitude}"
+    if max(wanted.values()) > peak * _LOOSEST:
+        basis += " A few elements err widely, so a task metric, such as `min_box_agreement`, may suit it better."
+    return Gate({metric: _round_up(min(limit, peak * _LOOSEST)) for metric, limit in wanted.items()}, basis)
 
 
-def _damage(noise: OutputError | None, measured: dict[str, float], mean: float, peak: float) -> str | None:
+def _error(noise: OutputError, metric: str) -> float:
+    value = noise.metrics.get(metric)
+    return math.inf if noise.fault or value is None else value
+
+
+def _damage(measured: dict[str, float], mean: float, peak: float) -> str | None:
     """Why the FP16 model is no guide, if it is none."""
-    if noise is None:
-        return "FP16 could not be emulated"
-    if noise.fault or len(measured) < len(_ROOM):
-        return "FP16 breaks it: " + ("its shape changes" if noise.fault_kind == "shape" else "it is not finite")
+    if math.inf in measured.values():
+        return "FP16 breaks it with NaN, infinity or another shape"
     if measured["mean_abs"] > _MOST_NOISE * mean:
         return f"FP16 breaks it: the mean error is {measured['mean_abs'] / mean:.1%} of the mean magnitude"
-    if measured["max_abs"] > _MOST_PEAK * peak:
+    if measured["max_abs"] > _LOOSEST * peak:
         return f"FP16 breaks it: the largest error is {measured['max_abs']:.3g}"
     return None
 

@@ -1,0 +1,130 @@
+"""From a model and its inputs to a verdict, in two commands."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from PIL import Image
+
+from orchestrator.recipe.load import load_recipes
+from tests.e2e.project import Project, finding, softplus, two_layers
+from tests.engine.support import model, noise
+
+pytest_plugins = ["tests.e2e.commands"]
+
+# No TensorRT here builds for this target, which saves the time of a build.
+EMULATED = ("--set", "acceptance.evidence=best-available", "--set", "target.gpu=orin", "--json")
+
+
+def recipe(name="model.yaml"):
+    return load_recipes(Path(name))[0].recipe
+
+
+def test_thresholds_leave_room_over_the_noise_and_the_run_meets_them(tmp_path, cli):
+    Project(tmp_path)
+    done = cli("init", "model.onnx", "--samples", "calibration", *sorted(tmp_path.glob("validation/*")))
+    assert done.code == 0 and "PROPOSAL" in Path("model.yaml").read_text()
+    assert recipe().precision.auto and recipe().validation.split == 0.5
+    report = json.loads(cli("run", "model.yaml", *EMULATED).out)
+    assert (report["exit_code"], report["samples"]) == (0, 2)
+    assert all(2.5 < check["limit"] / check["value"] < 15 for check in report["checks"])
+
+
+def test_an_overflow_is_kept_out_of_the_noise(tmp_path, cli):
+    Project(tmp_path, softplus())
+    done = cli("init", "model.onnx", "--samples", "*/*.npz")
+    assert "overflow: big" in done.out and "Emulated FP16 error" in done.out
+    assert recipe().acceptance.outputs["y"].mean_abs < 0.01
+    assert cli("run", "model.yaml", *EMULATED).code == 0
+
+
+def test_damage_that_no_range_shows_is_not_taken_for_noise(tmp_path, cli):
+    cancelling = "(float[4,64] x) => (float[4,64] y) { high = Add(x, offset)  y = Sub(high, offset) }"
+    Project(tmp_path, model(cancelling, offset=np.float32(4096)))
+    assert "FP16 breaks it" in cli("init", "model.onnx", "--samples", "validation").out
+    assert recipe().acceptance.outputs["y"].mean_abs < 0.003  # FP16 rounds every value to 0, an error of 0.2.
+
+
+def test_random_samples_odd_names_and_integers(tmp_path, cli):
+    text = """(int64[n,length] ids) => (float[n,length,8] a, int64[n,length] b, float[n,length,8] c) {
+        a = Gather(table, ids)  b = ArgMax<axis=2, keepdims=0>(a)  c = Sub(a, a) }"""
+    odd, names = model(text, table=noise(2, 8)), {"a": "5242", "b": "no: #\n${X}'", "c": "null", "ids": "*in, é"}
+    for value in (*odd.graph.input, *odd.graph.output):
+        value.name = names[value.name]
+    for node in odd.graph.node:
+        node.input[:], node.output[:] = ([names.get(name, name) for name in side] for side in (node.input, node.output))
+    onnx.save(odd, "a ${b} #1.onnx")
+    done = cli("init", "a ${b} #1.onnx", "-o", "recipes/odd.yaml")
+    assert "weak evidence" in done.out and "PLACEHOLDER" in done.out
+    assert recipe("recipes/odd.yaml").acceptance.outputs[names["b"]].p99_abs == 0
+    report = json.loads(cli("run", "recipes/odd.yaml", *EMULATED).out)
+    assert report["exit_code"] == 0 and finding(report, "random-samples")
+    assert set(report["outputs"]) == {"5242", names["b"], "null"}
+
+
+def save_images(folder, count):
+    folder.mkdir(parents=True)
+    for number in range(count):
+        pixels = np.random.default_rng(number).integers(0, 256, (304, 512, 3), np.uint8)
+        Image.fromarray(pixels).save(folder / f"{number}.JPG")
+
+
+def test_images_of_another_size(tmp_path, cli):
+    onnx.save(model("(float[1,3,512,512] x) => (float[1,3,1,1] y) { y = GlobalMaxPool(x) }"), "model.onnx")
+    save_images(tmp_path / "photos", 1)
+    assert "preprocessing is a guess" in cli("init", "model.onnx", "--samples", "photos").out
+    assert recipe().validation.samples.resize == [512, 512]
+    done = cli("run", "model.yaml", "--set", "validation.samples.resize=null")
+    assert done.code == 2 and "304x512" in done.out and "resize: 512x512" in done.out
+
+
+def test_a_folder_for_each_input_and_a_fixed_batch(tmp_path, cli):
+    text = "(float[2,3,8,8] left, float[2,3,8,8] right) => (float[2,3,8,8] y) { y = Mul(left, right) }"
+    onnx.save(model(text), "model.onnx")
+    save_images(tmp_path / "pairs/left", 3)
+    save_images(tmp_path / "pairs/right", 3)
+    assert cli("init", "model.onnx", "--samples", "pairs", "-o", "sub/model.yaml").code == 0
+    source = recipe("sub/model.yaml").validation.samples
+    assert (source.batch, source.limit, source.inputs["left"].files) == (2, 2, ["../pairs/left"])
+
+
+def test_only_a_few_of_many_samples_are_measured(tmp_path, cli):
+    onnx.save(two_layers("n"), "model.onnx")
+    Path("load.py").write_text(
+        "import numpy\ndef load_data():\n    for n in range(20): yield {'x': numpy.full((1 + n % 3, 64), n / 99)}"
+    )
+    assert cli("init", "model.onnx", "--samples", "load.py").code == 0
+    assert "from 8 samples" in Path("model.yaml").read_text() and recipe().calibration.samples.limit is None
+
+
+def test_samples_of_another_type_are_cast_with_a_note(tmp_path, cli):
+    Project(tmp_path).save_sample("wide/0.npz", noise(4, 64, dtype=np.float64))
+    assert "cast: true" in cli("init", "model.onnx", "--samples", "wide").out and recipe().validation.samples.cast
+
+
+def test_a_model_that_cannot_be_its_own_reference(cli):
+    onnx.save(model("(float[4] x) => (float[4] y) { y = custom.Plugin(x) }"), "model.onnx")
+    assert "will not run yet" in cli("init", "model.onnx").out
+    assert "# reference:" in Path("model.yaml").read_text() and "PROPOSAL:" not in Path("model.yaml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        (["model.onnx", "-o", "tiny.yaml"], "already exists"),
+        (["model.onnx", "-o", "model.onnx", "--force"], "cannot be a recipe's name"),
+        (["missing.onnx"], "is not a file"),
+        (["validation/2.npz"], "ONNX"),
+        (["model.onnx", "--samples", "nothing/*.npz"], "No sample file matches"),
+        (["model.onnx", "--samples", "wrong"], "is 3x3"),
+        (["model.onnx", "validation"], "Put --samples"),
+    ],
+)
+def test_bad_input_writes_nothing(tmp_path, cli, words, cause):
+    Project(tmp_path).save_sample("wrong/0.npz", noise(3, 3))
+    before = {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+    done = cli("init", *words)
+    assert done.code == 2 and cause in done.err
+    assert before == {path: path.read_bytes() for path in tmp_path.glob("*.*")}

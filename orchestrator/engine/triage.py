@@ -1,5 +1,6 @@
 """Turns the end of a failed child into an error that says what happened, where, and what to try."""
 
+import errno
 import re
 import signal
 
@@ -23,6 +24,7 @@ _FIXES = {
     "run-failed": f"Check that the samples lie within model.shapes, or try another TensorRT release. {_REDUCE}",
 }
 NO_MEMORY = re.compile(r"out of memory|OutOfMemory|OUT_OF_MEMORY|bad_alloc|MemoryError|MemoryAllocation", re.I)
+_NO_ROOM = re.compile(rf"OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT}|{errno.EFBIG})\]")
 _BAD_ACCESS = {"SIGSEGV", "SIGBUS"}
 _SELF_INFLICTED = {"SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"}
 _WINDOWS_STATUS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000409: "SIGABRT"}
@@ -33,6 +35,9 @@ def explain(outcome: Outcome, runtime: str, default_code: str) -> TrtRecipeError
     failure = outcome.failure
     if failure and failure.bad_input:
         return InputError(failure.message, failure.fix, code=failure.code, nodes=failure.nodes)
+    if failure and _NO_ROOM.match(failure.message):
+        fix = "Free some space (`trt-recipe cache prune` can help), or choose another disk with TRT_RECIPE_CACHE."
+        return InputError(f"The disk filled up while {outcome.phase} ({failure.message}).", fix, code="disk-full")
     if failure:
         exhausted = NO_MEMORY.search(failure.message)
         code, verb = ("out-of-memory", "ran out of memory") if exhausted else (failure.code, "failed")

@@ -20,6 +20,8 @@ from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
 
 _PAGES = ("report.html", "report.md", "junit.xml")
+_Failure = tuple[str, Attempt, TrtRecipeError]
+"""Starts with the fallback's label, which is empty for the recipe's own settings."""
 
 
 def scope_of(loaded: LoadedRecipe) -> str:
@@ -52,13 +54,16 @@ class Row:
 
     def run(self, loaded: LoadedRecipe) -> Report:
         """A failure becomes a report too."""
-        attempt, failures = Attempt(loaded, loaded.recipe, self._stages), []
+        attempt = Attempt(loaded, loaded.recipe, self._stages)
+        failures: list[_Failure] = []
         try:
             for label, recipe in [("", loaded.recipe), *loaded.fallbacks]:
                 attempt = Attempt(loaded, recipe, self._stages)
                 try:
                     outcome = attempt.run()
-                except EngineError as error:
+                except TrtRecipeError as error:
+                    if not failures and not isinstance(error, EngineError):
+                        raise
                     failures.append((label, attempt, error))
                     continue
                 self._workspace.cache.check_unchanged(self._stages.read)
@@ -112,15 +117,15 @@ class Row:
         fix = f"This is a bug in trt-recipe. Please report it with {self._path('run.log')}."
         return EngineError(f"Unexpected {type(error).__name__}: {error}", fix, code="internal-error")
 
-    def _note_failures(self, failures: list[tuple[str, Attempt, EngineError]], severity: str) -> None:
+    def _note_failures(self, failures: list[_Failure], severity: str) -> None:
         """Empties `failures`, so that a later error does not report them twice."""
         logs: dict[str, str] = {}
         for label, _, error in failures:
-            name = "build.log" if severity == "error" and error.stage.startswith("build") else "run.log"
-            logs[name] = logs.get(name, "") + (f"\n==== fallback {label}\n" if label else "") + error.log
-            message = (
-                f"The fallback {label} failed too. " if label else ""
-            ) + f"{error.message} Log: {self._path(name)}"
+            message = f"The fallback {label} failed too. {error.message}" if label else error.message
+            if isinstance(error, EngineError):
+                name = "build.log" if severity == "error" and error.stage.startswith("build") else "run.log"
+                logs[name] = logs.get(name, "") + (f"\n==== fallback {label}\n" if label else "") + error.log
+                message += f" Log: {self._path(name)}"
             self._findings.append(error.finding().model_copy(update={"message": message, "severity": severity}))
         self._files |= {name: log.encode(errors="backslashreplace") for name, log in logs.items()}
         failures.clear()
@@ -174,9 +179,10 @@ class Row:
         return str(self._folder.folder / name)
 
 
-def _try_fp32(attempt: Attempt, error: EngineError) -> list[Finding]:
+def _try_fp32(attempt: Attempt, error: TrtRecipeError) -> list[Finding]:
     """Whether FP32 fails too tells a fault of the precision from one of the graph."""
     trials = attempt.trials
+    assert isinstance(error, EngineError)
     if trials is None or trials.policy.default == "fp32" or error.code in ("timeout", "worker-lost"):
         return []
     building = error.stage.startswith("build")
@@ -187,8 +193,12 @@ def _try_fp32(attempt: Attempt, error: EngineError) -> list[Finding]:
         engine = trials.build(trials.uniform("fp32"), builder, "build-fp32")
         if not building:
             trials.run(engine, builder, trials.inputs.samples("validation"), "validate-fp32", "")
-    except TrtRecipeError as second:
-        message = f"The FP32 model fails too ({second.code}), so precision is not the cause."
+    except InputError as second:
+        message = f"Whether the FP32 model fails too could not be checked. {second.message}"
+        return [Finding(code="fp32-not-checked", severity="info", message=message)]
+    except EngineError as second:
+        message = f"The FP32 model fails too ({second.code})"
+        message += ", so precision is not the cause." if second.code == error.code else ", though in another way."
         return [Finding(code="fp32-fails-too", severity="info", message=message, nodes=second.nodes)]
     message = f"The FP32 model {'builds' if building else 'runs'}, so a failure that repeats lies in the low precision."
     fix = "Keep the nodes that fail in FP32, or add `fallbacks`."

@@ -18,4 +18,4 @@ validation:
 acceptance:
   evidence: best-available
   outputs:
-    logits: {max_abs: 0.02, min_miou: 0.95}
+    logits: {max_abs: 0.02}

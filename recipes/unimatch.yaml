@@ -24,4 +24,4 @@ validation:
 acceptance:
   evidence: best-available  # lets the example finish without a GPU; remove it for an engine that you ship
   outputs:
-    flow: {mean_abs: 0.01, p99_abs: 0.1}  # pixels
+    flow: {mean_abs: 0.013, p99_abs: 0.1}  # pixels

@@ -52,7 +52,6 @@ class Descent:
     """Every plan that was emulated, on one sample or on all."""
     shapes: dict[str, list[int]] = field(default_factory=dict)
     _hard: list[int] = field(default_factory=list)
-    _allowance: float = _FIRST_ALLOWANCE
     _trials: int = 0
 
     def out_of_time(self) -> bool:
@@ -85,14 +84,14 @@ class Descent:
 
     def climb(self, proposal: Proposal, aim: float) -> Iterator[Step]:
         """Ever more precise plans, beginning with the given one, until one's error is `aim` of the thresholds."""
-        for _ in range(_MOST_STEPS):
+        for count in range(_MOST_STEPS):
             self.progress(f"tracing the error with {len(proposal.raised)} nodes raised")
             traced = self.emulator.trace(proposal, self._hard[-1])
             self.shapes = traced.blame.shapes
             yield (step := self._note("by sensitivity", proposal, traced.comparison))
             if step.ratio <= aim or self.out_of_time():
                 return
-            better = self._raise_more(step, traced.blame, aim)
+            better = self._raise_more(step, traced.blame, aim, _FIRST_ALLOWANCE * 2**count)
             if better.identity() == proposal.identity():
                 return
             proposal = better
@@ -100,7 +99,7 @@ class Descent:
     def cost(self, names: Sequence[str]) -> float:
         return sum(node_cost(self.bench.units.planner.by_name[name], self.shapes) for name in names)
 
-    def _raise_more(self, step: Step, blame: Blame, aim: float) -> Proposal:
+    def _raise_more(self, step: Step, blame: Blame, aim: float, allowance: float) -> Proposal:
         units, proposal = self.bench.units, step.proposal
         if blame.broken is not None:
             node = next(node for node in units.nodes if node.name == blame.broken)
@@ -108,12 +107,11 @@ class Descent:
             reason = f"{blame.broken} gave NaN, infinity or another shape"
             return proposal.plus(units.to_fp32(filter(None, map(units.of, around)), reason))
         rungs = ladder(units, self.bench.plan(proposal), blame)
-        return proposal.plus(self._pick(rungs, aim / step.ratio).raised) if rungs else proposal
+        return proposal.plus(self._pick(rungs, aim / step.ratio, allowance).raised) if rungs else proposal
 
-    def _pick(self, rungs: list[Rung], wanted: float) -> Rung:
+    def _pick(self, rungs: list[Rung], wanted: float, allowance: float) -> Rung:
         """Blame is an estimate, so large steps are taken only after small ones have been measured."""
-        limit = self._allowance * sum(unit_costs(self.bench.units, self.shapes).values())
-        self._allowance *= 2
+        limit = allowance * sum(unit_costs(self.bench.units, self.shapes).values())
         enough = next((rung for rung in rungs if rung.error <= wanted * 0.9), rungs[-1])
         affordable = [rung for rung in rungs if rung.cost <= limit and rung.error < 0.9]
         modest = affordable[-1] if affordable else next((rung for rung in rungs if rung.error < 0.9), rungs[-1])
@@ -134,14 +132,20 @@ class Descent:
             names = set(_flat(pieces := pending.pop()))
             if not self._worth_trying(names, step.proposal):
                 continue
-            self._trials += 1
             rest = {name: choice for name, choice in step.proposal.raised.items() if name not in names}
-            trial = self.screen("pruned", step.proposal.model_copy(update={"raised": rest}))
+            trial = self._screen_unless_missed(step.proposal.model_copy(update={"raised": rest}))
             if trial.ratio <= bar:
                 step = trial
             elif len(pieces) > 1:
                 pending += self._halves(pieces)
         return step
+
+    def _screen_unless_missed(self, proposal: Proposal) -> Step:
+        missed = (step for step in self.steps if step.ratio > 1 and step.proposal.identity() == proposal.identity())
+        if known := next(missed, None):
+            return known
+        self._trials += 1
+        return self.screen("pruned", proposal)
 
     def _regions(self, proposal: Proposal, keep: Proposal) -> list[list[list[str]]]:
         """Raised nodes by reason. Within each, the pieces that move together."""
@@ -161,7 +165,9 @@ class Descent:
         return [pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]]
 
     def _worth_trying(self, names: set[str], proposal: Proposal) -> bool:
-        return self._has_heavy(list(names)) or self.cost(list(names)) > 0.1 * self.cost(list(proposal.raised))
+        """Small pieces would be judged by the chance of one sample's rounding, and save next to nothing."""
+        share = 0.03 if self._has_heavy(list(names)) else 0.1
+        return self.cost(list(names)) > share * self.cost(list(proposal.raised))
 
     def _has_heavy(self, names: list[str]) -> bool:
         return any(op_of(self.bench.units.planner.by_name[name]) in HEAVY for name in names)

@@ -1,19 +1,20 @@
 """Changes to a plan whose worth only an engine can show."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 
 import onnx_ir as ir
 
 from orchestrator.accuracy.costs import Shapes
 from orchestrator.accuracy.proposal import Proposal
 from orchestrator.accuracy.workbench import Workbench
-from orchestrator.core.measurements import LayerTime
+from orchestrator.graph.barriers import can_shield
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.unroll import UNROLL_OPSET
 from orchestrator.graph.values import inputs_of, name_of, op_of
 
 _NARROW = 4
-_HOT_SHARE = 0.05
+_EXPANSION = 4
 
 
 class Moves:
@@ -22,16 +23,15 @@ class Moves:
     def __init__(self, bench: Workbench, shapes: Shapes) -> None:
         self._bench, self._units = bench, bench.units
         self._narrow = [node for node in bench.units.nodes if bench.units.of(node) and _is_narrow(node, shapes)]
+        self._expanding = [name_of(node) for node in bench.units.nodes if can_shield(node) and _expands(node, shapes)]
 
-    def raise_narrow(self, proposal: Proposal) -> Proposal:
+    def _unroll(self, proposal: Proposal) -> Proposal:
         """Products with few rows or columns gain nothing from tensor cores, and often carry coordinates."""
-        units = dict.fromkeys(filter(None, map(self._units.of, self._narrow)))
-        return proposal.plus(self._units.to_fp32(units, "a narrow product, for which the engine did better in FP32"))
-
-    def unroll(self, proposal: Proposal) -> Proposal:
-        if self._bench.policy.weak or opset_of(self._units.planner.model) < UNROLL_OPSET or not self._narrow:
+        if self._bench.policy.weak or opset_of(self._units.planner.model) < UNROLL_OPSET:
             return proposal
-        return self.raise_narrow(proposal).model_copy(update={"unrolled": [name_of(node) for node in self._narrow]})
+        units = dict.fromkeys(filter(None, map(self._units.of, self._narrow)))
+        raised = proposal.plus(self._units.to_fp32(units, "a narrow product, for which the engine did better in FP32"))
+        return raised.model_copy(update={"unrolled": [name_of(node) for node in self._narrow]})
 
     def spell_layernorms(self, proposal: Proposal) -> Proposal:
         """Only where the spelled-out arithmetic stays well within FP16's range."""
@@ -39,17 +39,11 @@ class Moves:
         safe = self._units.planner.fusions and len(self._bench.hazards(spelled)) <= len(self._bench.hazards(proposal))
         return spelled if safe else proposal
 
-    def raise_behind_slowest(self, proposal: Proposal, layers: Sequence[LayerTime]) -> Proposal:
-        """A large fused kernel can be many times slower or faster with another mix of types at its edge."""
-        planner, total = self._units.planner, sum(layer.ms for layer in layers)
-        fused = [layer for layer in layers if len(layer.nodes) > 8 and layer.ms > _HOT_SHARE * total]
-        if not fused:
-            return proposal
-        inside = {planner.by_name.get(name) for name in max(fused, key=lambda layer: layer.ms).nodes}
-        results = [value for node in self._units.nodes if node in inside - planner.static for value in node.outputs]
-        readers = [reader for value in results for reader in self._units.readers(value) if reader not in inside]
-        units = dict.fromkeys(filter(None, map(self._units.of, readers)))
-        return proposal.plus(self._units.to_fp32(units, "the kernel before it was measured faster this way"))
+    def streamline(self, proposal: Proposal) -> Proposal:
+        """Every rewrite that usually pays. Later rounds try without each."""
+        return self._unroll(proposal).model_copy(
+            update={"barriers": [] if self._bench.policy.weak else self._expanding}
+        )
 
     def raise_light(self, proposal: Proposal) -> Proposal:
         """For an engine that loses more than emulation says, and gives no hint where."""
@@ -73,3 +67,8 @@ def _is_narrow(node: ir.Node, shapes: Shapes) -> bool:
         return False
     left, right = (shapes.get(name_of(value), ()) for value in inputs_of(node))
     return len(left) > 1 and len(right) > 1 and min(left[-2], right[-1]) <= _NARROW
+
+
+def _expands(node: ir.Node, shapes: Shapes) -> bool:
+    given, made = (math.prod(shapes.get(name_of(value), ())) for value in (inputs_of(node)[0], node.outputs[0]))
+    return made >= _EXPANSION * given

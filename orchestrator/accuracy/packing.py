@@ -6,6 +6,7 @@ from orchestrator.accuracy.proposal import Proposal
 from orchestrator.accuracy.workbench import Workbench
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
+from orchestrator.graph.barriers import can_shield
 from orchestrator.graph.plan import Choice
 from orchestrator.graph.values import name_of
 from orchestrator.recipe.lock import LockGroup, Tuning
@@ -27,14 +28,16 @@ def pack(proposal: Proposal, bench: Workbench) -> Tuning:
         else:
             groups[choice]["nodes"].append(name)
     plan = [LockGroup(precision=choice.precision, reason=choice.reason, **parts) for choice, parts in groups.items()]
-    return Tuning(spelled_layernorms=proposal.spelled_layernorms, unrolled=proposal.unrolled, plan=plan)
+    return Tuning(plan=plan, **proposal.model_dump(exclude={"raised"}))
 
 
 def unpack(tuning: Tuning, bench: Workbench, *, strict: bool = True) -> Proposal:
     """Unless `strict`, what the model no longer has is dropped."""
     blocks, known = _blocks(bench), bench.units.planner.by_name
     raised: dict[str, Choice] = {}
-    unknown = [name for name in tuning.unrolled if name not in known or known[name].op_type != "MatMul"]
+    unrolled = [name for name in tuning.unrolled if name in known and known[name].op_type == "MatMul"]
+    barriers = [name for name in tuning.barriers if name in known and can_shield(known[name])]
+    unknown = [name for name in (*tuning.unrolled, *tuning.barriers) if name not in (*unrolled, *barriers)]
     for group in tuning.plan:
         choice = Choice(precision=group.precision, origin="search", reason=group.reason)
         names = [*group.nodes, *(name for label in group.blocks for name in blocks.get(label, [label]))]
@@ -43,8 +46,7 @@ def unpack(tuning: Tuning, bench: Workbench, *, strict: bool = True) -> Proposal
     if unknown and strict:
         message = f"The lock file names {listing(unknown)}, which the model does not have."
         raise InputError(message, "Restore it from git, or run `trt-recipe tune`.", code="bad-lock")
-    unrolled = [name for name in tuning.unrolled if name not in unknown]
-    return Proposal(raised=raised, spelled_layernorms=tuning.spelled_layernorms, unrolled=unrolled)
+    return Proposal(raised=raised, spelled_layernorms=tuning.spelled_layernorms, unrolled=unrolled, barriers=barriers)
 
 
 def _blocks(bench: Workbench) -> dict[str, list[str]]:

@@ -1,7 +1,7 @@
 """What the search decides, and what it learns of each try. A cached run needs these, so they import nothing slow."""
 
 from orchestrator.core.findings import Finding
-from orchestrator.core.measurements import Comparison, LayerTime
+from orchestrator.core.measurements import Comparison
 from orchestrator.core.record import Record
 from orchestrator.core.report import Candidate, Evidence
 from orchestrator.graph.plan import Choice
@@ -15,6 +15,8 @@ class Proposal(Record):
     """Leave LayerNorms as they were exported, because that engine is faster."""
     unrolled: list[str] = []
     """Narrow FP32 matrix products that are written as a Mul and a ReduceSum."""
+    barriers: list[str] = []
+    """Sampling nodes whose input is computed before them, not inside them."""
 
     def plus(self, raised: dict[str, Choice]) -> "Proposal":
         """Nodes that are already in that type keep their reason."""
@@ -24,7 +26,7 @@ class Proposal(Record):
     def identity(self) -> tuple[object, ...]:
         """Equal for proposals that give the same graph."""
         types = frozenset((name, choice.precision) for name, choice in self.raised.items())
-        return types, self.spelled_layernorms, frozenset(self.unrolled)
+        return types, self.spelled_layernorms, frozenset(self.unrolled), frozenset(self.barriers)
 
     def _gains(self, name: str, new: Choice) -> bool:
         return new.precision == "fp32" != self.raised[name].precision
@@ -33,8 +35,8 @@ class Proposal(Record):
 class EngineTrial(Record):
     comparison: Comparison | None = None
     """None if the engine failed to build or to run."""
+    failure: str | None = None
     latency_ms: float | None = None
-    layer_times: list[LayerTime] = []
 
 
 class Found(Record):

@@ -58,9 +58,10 @@ class Race:
     def run(self, rungs: Sequence[Named]) -> None:
         """`rungs` come from emulation, the cheapest first. It understates an engine's error, so they go further."""
         moves = Moves(self._descent.bench, self._descent.shapes)
-        label, first = rungs[0]
-        opening = [rungs[0], ("everything in FP32", self.fp32), (f"{label}, unrolled", moves.unroll(first))]
-        self.enter([*opening, *rungs[1:3], ("ranges only", self._start)])
+        streamlined = [(f"{label}, streamlined", moves.streamline(rung)) for label, rung in rungs]
+        if streamlined[0][1].identity() == rungs[0][1].identity():
+            streamlined = list(rungs)
+        self.enter([rungs[0], ("everything in FP32", self.fp32), *streamlined[:3], ("ranges only", self._start)])
         while not self._descent.out_of_time() and not self._hopeless():
             if not self.enter(list(self._next_round(moves, rungs))):
                 break
@@ -84,39 +85,22 @@ class Race:
     def _next_round(self, moves: Moves, rungs: Sequence[Named]) -> Iterator[Named]:
         best = self.winner()
         mixed = [entrant for entrant in self.entrants if entrant.proposal.identity() != self.fp32.identity()]
-        closest = min(mixed, key=lambda entrant: entrant.ratio)
         if best is None:
-            yield from self._more_precise(moves, rungs, closest.proposal)
-        elif best.ms > _TOO_FAST_TO_TUNE_MS:
-            yield from self._faster(moves, best)
-            near = [entrant for entrant in mixed if 1 < entrant.ratio < 2 and entrant.ms < best.ms]
-            for entrant in sorted(near, key=lambda entrant: entrant.ratio)[:1]:
-                yield f"{entrant.label}, narrow products raised", moves.raise_narrow(entrant.proposal)
-        if best is not None and self._descent.cost(list(best.proposal.raised)) > 2 * self._descent.cost(
-            list(rungs[0][1].raised)
-        ):
-            stretches = moves.lower_stretches(best.proposal, rungs[0][1], 3)
-            yield from (("a stretch lowered", proposal) for proposal in stretches)
+            yield from self._more_precise(moves, rungs, min(mixed, key=lambda entrant: entrant.ratio).proposal)
+            return
+        cheapest = rungs[0][1]
+        if self._descent.cost(list(best.proposal.raised)) > 2 * self._descent.cost(list(cheapest.raised)):
+            yield from (("a stretch lowered", each) for each in moves.lower_stretches(best.proposal, cheapest, 3))
+        if best.ms > _TOO_FAST_TO_TUNE_MS:
+            yield "LayerNorms spelled out", moves.spell_layernorms(best.proposal)
+            yield "not unrolled", best.proposal.model_copy(update={"unrolled": []})
+            yield "no barriers", best.proposal.model_copy(update={"barriers": []})
+            yield "streamlined", moves.streamline(best.proposal)
 
     def _more_precise(self, moves: Moves, rungs: Sequence[Named], closest: Proposal) -> Iterator[Named]:
-        for label, rung in rungs[1:]:
-            yield label + (", unrolled" if closest.unrolled else ""), closest.plus(rung.raised)
-        yield "narrow products raised", moves.raise_narrow(closest)
-        yield "light nodes raised", moves.raise_light(closest)
+        yield from ((label, closest.plus(rung.raised)) for label, rung in rungs[1:])
+        light = moves.raise_light(closest)
+        yield "light nodes raised", light
+        yield from (("most light nodes raised", each) for each in moves.lower_stretches(light, closest, 3))
         stretches = moves.lower_stretches(closest.plus(self.fp32.raised), rungs[0][1], 4)
         yield from (("FP32 but for one stretch", proposal) for proposal in stretches)
-
-    def _faster(self, moves: Moves, best: Entrant) -> Iterator[Named]:
-        spelled = moves.spell_layernorms(best.proposal)
-        yield "LayerNorms spelled out", spelled
-        for label, proposal in (("", best.proposal), (", LayerNorms spelled out", spelled)):
-            yield (
-                f"slowest kernel's readers raised{label}",
-                moves.raise_behind_slowest(proposal, best.trial.layer_times),
-            )
-        if not best.proposal.unrolled:
-            yield "unrolled", moves.unroll(best.proposal)
-            yield "narrow products raised", moves.raise_narrow(spelled)
-        else:
-            rolled = spelled.model_copy(update={"unrolled": []})
-            yield "not unrolled", moves.raise_behind_slowest(rolled, best.trial.layer_times)

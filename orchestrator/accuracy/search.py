@@ -10,6 +10,7 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.report import Candidate, Evidence
 
 _ENGINE_AIM = 0.3  # an engine's error is often two or three times emulation's
+_CLEARLY = 1.05
 _PLAIN = Proposal()
 
 
@@ -61,9 +62,9 @@ class _Search:
             if len(rungs) > 3:
                 break
         race.run(rungs)
-        if (winner := race.winner()) is not None:
-            return self._found(winner)
         fp32 = race.result_of(race.fp32)
+        if (winner := race.winner()) is not None:
+            return self._found(winner).model_copy(update={"findings": _against_fp32(winner, fp32)})
         if fp32 is not None and fp32.ratio > 1 and fp32.trial.comparison:
             return self._give_up("fp32-misses", _even_fp32(fp32.ratio, "on an engine, where FP32 products use TF32"))
         return self._give_up("no-plan", self._nothing_found())
@@ -96,7 +97,13 @@ class _Search:
         )
 
     def _tried(self, best: Step | Entrant | None) -> list[Candidate]:
-        tries: Sequence[Step | Entrant] = [*self._descent.steps, *(self._race.entrants if self._race else [])]
+        """A plan that was emulated several times is listed once, with its worst result."""
+        steps: dict[object, Step] = {}
+        for step in self._descent.steps:
+            known = steps.get(step.proposal.identity())
+            if known is None or step is best or (known is not best and step.ratio > known.ratio):
+                steps[step.proposal.identity()] = step
+        tries: Sequence[Step | Entrant] = [*steps.values(), *(self._race.entrants if self._race else [])]
         return [
             Candidate(
                 label=one.label,
@@ -106,6 +113,7 @@ class _Search:
                 passed=one.ratio <= 1,
                 latency_ms=one.trial.latency_ms if isinstance(one, Entrant) else None,
                 chosen=one is best,
+                failure=one.trial.failure if isinstance(one, Entrant) else None,
             )
             for one in tries
         ]
@@ -114,3 +122,10 @@ class _Search:
 def _even_fp32(ratio: float, where: str) -> str:
     by = f" by {ratio:.3g} times" if math.isfinite(ratio) else ""
     return f"Even with every node in FP32 that no override holds lower, the thresholds are missed{by} {where}."
+
+
+def _against_fp32(winner: Entrant, fp32: Entrant | None) -> list[Finding]:
+    if fp32 is None or fp32.ratio > 1 or fp32.ms * _CLEARLY > winner.ms:
+        return []
+    message = f"The FP32 engine also passes, and took {fp32.ms:.3g} ms against this plan's {winner.ms:.3g} ms."
+    return [Finding(code="slower-than-fp32", message=message, fix="Use `precision.mode: fp32`, or a larger batch.")]

@@ -9,6 +9,7 @@ import onnx_ir as ir
 from orchestrator.accuracy.hazards import Hazard, find_hazards
 from orchestrator.accuracy.proposal import Proposal
 from orchestrator.accuracy.units import Units
+from orchestrator.graph.barriers import add_barriers
 from orchestrator.graph.files import load_model
 from orchestrator.graph.lower import typed_graph, weak_network
 from orchestrator.graph.outline import Outline
@@ -51,6 +52,8 @@ class Workbench:
         model = typed_graph(load_model(self.prepared), plan, self._scales)
         if proposal.unrolled:
             unroll_products(model, proposal.unrolled)
+        if proposal.barriers:
+            add_barriers(model, proposal.barriers)
         return model
 
     def weak(self, plan: Plan) -> ir.Model:

@@ -85,6 +85,8 @@ class Candidate(Record):
     passed: bool
     latency_ms: float | None = None
     chosen: bool = False
+    failure: str | None = None
+    """Why its engine did not build or run."""
 
 
 class NodeError(Record):

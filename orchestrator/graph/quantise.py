@@ -9,16 +9,18 @@ from numpy.typing import NDArray
 from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.onnx_api import opset_of
-from orchestrator.graph.quantisable import channel_axis
+from orchestrator.graph.quantisable import PRODUCTS, channel_axis
 from orchestrator.graph.quantise_sites import Site, Sites
 from orchestrator.graph.scales import LIMITS, Scales
-from orchestrator.graph.values import Editor, inputs_of, name_of, read_tensor
+from orchestrator.graph.values import Editor, inputs_of, name_of, op_of, read_tensor
 
 OPSETS: dict[Precision, int] = {"int8": 13, "fp8": 19}
 """The least that has each type with a scale for each channel."""
 _LOW_SCALES_OPSET = 19
 _DTYPES: dict[Precision, ir.DataType] = {"int8": ir.DataType.INT8, "fp8": ir.DataType.FLOAT8E4M3FN}
 _FLOAT = ir.DataType.FLOAT
+_FP8_ROOM = 8
+_MOST_SUM = 60_000
 
 
 def insert_pairs(model: ir.Model, sites: Sites, scales: Scales | None) -> None:
@@ -53,6 +55,21 @@ def weight_magnitudes(weights: NDArray[Any], axis: int | None) -> NDArray[Any]:
     return np.asarray(np.abs(weights.astype(np.float32, copy=False)).max(axis=others, initial=0))
 
 
+def _bounding_magnitudes(node: ir.Node, index: int, weights: NDArray[Any], axis: int | None) -> NDArray[Any]:
+    """The magnitudes under which no sum of FP8 products passes FP16's limit before it is scaled.
+
+    A kernel may store such sums in the scale's type. FP8 is a floating type, so using less of its range costs little.
+    """
+    sizes = np.abs(weights.astype(np.float32, copy=False))
+    if axis is not None:
+        sums = sizes.sum(axis=tuple(other for other in range(sizes.ndim) if other != axis))
+    elif op_of(node) == "MatMul":
+        sums = sizes.sum(axis=-2 if index == 1 and sizes.ndim > 1 else -1).max(initial=0)
+    else:
+        sums = max(sizes.sum(axis=(0, *range(2, sizes.ndim))).max(initial=0), sizes.sum(axis=1).max(initial=0))
+    return np.asarray(sums * LIMITS["fp8"] ** 2 / _FP8_ROOM / _MOST_SUM)
+
+
 class _Writer:
     def __init__(self, model: ir.Model, scales: Scales) -> None:
         self.editor, self.scales = Editor(model), scales
@@ -62,13 +79,19 @@ class _Writer:
     def rounded(self, node: ir.Node, index: int, site: Site) -> ir.Value:
         """What the node is to read. Readers of an activation share a pair; TensorRT 8 lets no weights be shared."""
         value = inputs_of(node)[index]
+        bounded = site.precision == "fp8" and value.dtype == ir.DataType.FLOAT16
         if value.const_value is not None:
-            axis = channel_axis(node, index)
-            nodes = self._pair(value, site.precision, weight_magnitudes(read_tensor(value.const_value), axis), axis)
+            axis, weights = channel_axis(node, index), read_tensor(value.const_value)
+            magnitudes = weight_magnitudes(weights, axis)
+            if bounded and op_of(node) in PRODUCTS:
+                magnitudes = np.asarray(np.maximum(magnitudes, _bounding_magnitudes(node, index, weights, axis)))
+            nodes = self._pair(value, site.precision, magnitudes, axis)
             self.editor.graph.insert_before(node, nodes)
             return nodes[-1].outputs[0]
         if (value, site) not in self.pairs:
-            magnitude = np.asarray(self.scales.tensors[site.tensor].magnitude(site.precision))
+            magnitude = np.asarray(
+                self.scales.tensors[site.tensor].magnitude(site.precision) * (_FP8_ROOM if bounded else 1)
+            )
             self.pairs[value, site] = self.editor.after(value, *self._pair(value, site.precision, magnitude, None))
         return self.pairs[value, site]
 

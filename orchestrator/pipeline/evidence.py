@@ -118,7 +118,7 @@ def _time_twin(trials: Trials, precision: str, engine: Entry, runner: Builder) -
 
 
 def _against_fp16(trials: Trials, engine: Entry, runner: Builder, latency: Latency | None) -> list[Finding]:
-    name, other = trials.policy.default.upper(), trials.policy.unquantised
+    name, other = trials.policy.default.upper(), trials.recipe.precision.unquantised
     try:
         twin = _time_twin(trials, other, engine, runner)
     except EngineError as error:

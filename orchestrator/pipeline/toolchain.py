@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
@@ -37,6 +38,7 @@ class Setup:
     on_target: bool
     weak: bool
     """Whether the plan is lowered to layer constraints."""
+    unquantised: Literal["fp16", "fp32"]
     findings: list[Finding]
 
     @property
@@ -86,7 +88,17 @@ def _setup(recipe: Recipe, host: Host) -> Setup:
         findings.append(_skipped(host, gpu, kind, version))
     if runner and not on_target and gpu and host.device:
         findings.append(_other_gpu(gpu, host.device.name))
-    return Setup(host, gpu, kind, version, builder, runner, on_target, weak, findings)
+    unquantised = recipe.precision.unquantised
+    if unquantised == "fp16" and "int8" in precisions(recipe) and any(map(_stores_raw_sums, (builder, runner))):
+        unquantised = "fp32"
+        message = f"On this GPU, {_title(kind, version)} overflows with INT8 between FP16 tensors, so FP32 is used."
+        findings.append(Finding(code="unquantised-fp32", severity="info", message=message))
+    return Setup(host, gpu, kind, version, builder, runner, on_target, weak, unquantised, findings)
+
+
+def _stores_raw_sums(builder: Builder | None) -> bool:
+    """On a GPU that it has no tuned kernels for, TensorRT-RTX stores a product's sums unscaled, in the scale's type."""
+    return bool(builder and builder.runtime.kind == "tensorrt-rtx" and builder.capability not in (None, *RTX_TARGETS))
 
 
 def _wanted(recipe: Recipe) -> tuple[RuntimeKind | None, str | None]:

@@ -47,7 +47,7 @@ class Trials:
         settings = recipe.precision
         self.policy = Policy(
             default="fp32" if settings.mode == "fp32" else settings.default,
-            unquantised=settings.unquantised,
+            unquantised=self.setup.unquantised,
             io=settings.io,
             fuse_layernorm=settings.fuse_layernorm and self.setup.has_layernorm,
             weak=self.setup.weak,

@@ -56,8 +56,8 @@ class Tuner:
         except Pending:
             raise Pending("search", [staleness or "--force"]) from None
         found = result(Searched, searched)
-        findings = found.findings if not found.passed or self._stages.preview else self._write(found, searched, afresh)
-        return Tuned(found.tuning, findings, found.candidates)
+        written = self._write(found, searched, afresh) if found.passed and not self._stages.preview else []
+        return Tuned(found.tuning, found.findings + written, found.candidates)
 
     def locked_entry(self) -> tuple[LockEntry | None, str | None]:
         """The entry for this row, and a sentence on why it does not hold, if so."""
@@ -72,13 +72,13 @@ class Tuner:
 
     def _from_lock(self, entry: LockEntry) -> Tuned:
         """The report shows the search's candidates for as long as the cache has them."""
-        cache, candidates = self._stages.workspace.cache, []
-        memo = cache.recall(self._memo_name(entry))
-        if memo is not None:
-            candidates = result(Searched, memo).candidates
+        memo = self._stages.workspace.cache.recall(self._memo_name(entry))
+        found = result(Searched, memo) if memo else None
         if not self._stages.preview:
             self._stages.note("search", None)
-        return Tuned(entry, [self._origin(entry)], candidates)
+        return Tuned(
+            entry, [*(found.findings if found else []), self._origin(entry)], found.candidates if found else []
+        )
 
     def _fingerprint(self) -> dict[str, str]:
         """Defaults are left out, so that a release which adds a key leaves every lock fresh."""

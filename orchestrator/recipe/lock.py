@@ -30,6 +30,7 @@ class Tuning(Section):
 
     spelled_layernorms: bool = False
     unrolled: list[str] = []
+    barriers: list[str] = []
     plan: list[LockGroup] = []
 
 

@@ -49,7 +49,7 @@ class _Engines:
         self._any_ran |= len(errors) < len(outcomes)
         if errors and not self._any_ran:
             raise errors[0]
-        return [outcome if isinstance(outcome, EngineTrial) else EngineTrial() for outcome in outcomes]
+        return [each if isinstance(each, EngineTrial) else EngineTrial(failure=each.message) for each in outcomes]
 
     def _try(self, proposal: Proposal) -> EngineTrial | EngineError:
         trials, samples = self._emulator.trials, self._emulator.samples
@@ -62,5 +62,4 @@ class _Engines:
         return EngineTrial(
             comparison=trials.compare(run.input("outputs"), self._emulator.reference, samples, "validate", None),
             latency_ms=ran.latency.median if ran.latency else None,
-            layer_times=ran.slowest_layers,
         )

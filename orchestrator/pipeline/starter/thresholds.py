@@ -45,7 +45,7 @@ def propose(spec: TensorSpec, scales: Sequence[OutputError], noises: Sequence[Ou
     errors = ", ".join(f"{metric.removesuffix('_abs')} {value:.2g}" for metric, value in measured.items())
     basis = f"Emulated FP16 error: {errors}. {magnitude}"
     if max(wanted.values()) > peak * _LOOSEST:
-        basis += " A few elements err widely, so a task metric, such as `min_box_agreement`, may suit it better."
+        basis += " A few elements err widely, so a task metric, such as box agreement or EPE, may suit it better."
     return Gate({metric: _round_up(min(limit, peak * _LOOSEST)) for metric, limit in wanted.items()}, basis)
 
 

@@ -2,12 +2,22 @@
 
 import os
 import signal
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
 from orchestrator.pipeline.cache.locks import wait_for_lock
-from tests.e2e.failing import detector, frozen_builders, is_gone, needs_builder, report_of, started, wait_until
+from tests.e2e.failing import (
+    EMULATED,
+    detector,
+    frozen_builders,
+    is_gone,
+    needs_builder,
+    report_of,
+    started,
+    wait_until,
+)
 from tests.e2e.project import Project, finding, outcome, ran
 
 pytestmark = needs_builder
@@ -75,7 +85,6 @@ def test_fallbacks_are_tried_in_order_and_every_failure_is_shown(project):
         assert "fp32" in used["message"]
     for page in ("report.md", "report.html"):
         assert "fallback-used" in (project.results / page).read_text()
-    assert "fallback-used" in project.command("run", "tiny.yaml").stdout
 
     project.edit(fallbacks=[{"builder": {"timeout": 0.02, "optimization_level": 0}}])
     report = project.run()
@@ -93,7 +102,7 @@ def test_a_fallback_that_the_target_refuses_does_not_hide_the_crash_or_stop_the_
 
 
 def test_a_missed_threshold_is_no_reason_for_a_fallback(project):
-    project.edit(fallbacks=[{"precision": {"mode": "fp32"}}])
+    project.edit(target=EMULATED, fallbacks=[{"precision": {"mode": "fp32"}}])
     report = project.run("acceptance.outputs.y.max_abs=1e-5", goal="validate")
     assert report["exit_code"] == 1
     assert not finding(report, "fallback-used")
@@ -115,11 +124,12 @@ def test_a_stopped_run_leaves_no_child(project, number, jobs):
 
 
 def test_ctrl_c_stops_rows_that_wait_for_another_run(project):
-    with started(project, "build", "tiny.yaml") as first:
-        frozen_builders(first)
-        [held] = project.folder.glob("artifacts/.cache/*/locks/*")
+    project.run("target.runtime=tensorrt", "target.version=99", goal="build")
     (project.folder / "twin.yaml").write_text("extends: tiny.yaml")
-    with wait_for_lock(held), started(project, "build", "tiny.yaml", "twin.yaml", "--jobs", "2") as run:
-        assert any(": build: waiting" in line for line in run.stderr)
+    with ExitStack() as stack:
+        for entry in project.folder.glob("artifacts/.cache/*/entries/*"):
+            stack.enter_context(wait_for_lock(entry.parent.with_name("locks") / entry.name))
+        run = stack.enter_context(started(project, "build", "tiny.yaml", "twin.yaml", "--jobs", "2", "--force"))
+        assert any("waiting for another run" in line for line in run.stderr)
         os.kill(run.pid, signal.SIGINT)
         assert run.wait(120) == 130

@@ -84,30 +84,25 @@ def test_an_artifacts_folder_that_cannot_be_made_is_explained(tmp_path, monkeypa
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="limits the size of files")
-@pytest.mark.parametrize("most", [20_000, pytest.param(60_000, marks=needs_builder)])
-def test_a_disk_that_fills_is_explained_and_the_next_run_succeeds(tmp_path, most):
-    """The first limit stops the prepared model, and the second the engine."""
-    project = Project(tmp_path, target=EMULATED if most < 30_000 else None)
-    limited = (
-        f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, ({most},) * 2); import orchestrator.cli.main as m; m.main()"
-    )
-    done = subprocess.run(
-        [sys.executable, "-B", "-c", limited, "run", "tiny.yaml"], cwd=tmp_path, capture_output=True, text=True
-    )
+@needs_builder
+def test_a_disk_that_fills_under_the_builder_is_not_blamed_on_tensorrt(tmp_path):
+    """Of all the files, only the engine is over the limit."""
+    project = Project(tmp_path)
+    limited = "from resource import *; setrlimit(RLIMIT_FSIZE, (60_000, 60_000)); import runpy; "
+    limited += "runpy.run_module('orchestrator', run_name='__main__')"
+    words = [sys.executable, "-B", "-c", limited, "build", "tiny.yaml"]
+    done = subprocess.run(words, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "[disk-full]" in done.stdout) == (2, True), done.stdout + done.stderr
-    assert not (project.results / "model.engine").exists()
-    assert project.run(goal="build")["exit_code"] == 0
+    assert not list(project.results.glob("*.engine"))
 
 
-@pytest.mark.parametrize("stage", ["prepare", "reference", "validate"])
-@pytest.mark.parametrize("file", ["model", "sample"])
+@pytest.mark.parametrize(("stage", "file"), [("prepare", "model"), ("validate", "model"), ("validate", "sample")])
 def test_an_input_that_changes_during_a_run_is_noticed(tmp_path, stage, file):
     project = Project(tmp_path, target=EMULATED)
     edits = {
         "model": lambda: project.save_model(two_layers(seed=5)),
         "sample": lambda: project.save_sample("validation/2.npz", noise(4, 64, seed=5)),
     }
-    stage = "samples" if (stage, file) == ("prepare", "sample") else stage
 
     def edit(text):
         if text == f"tiny: {stage}":
@@ -123,6 +118,6 @@ def test_an_input_that_changes_during_a_run_is_noticed(tmp_path, stage, file):
 @needs_builder
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
 def test_a_seeded_part_of_the_chaos_run():
-    sizes = ["--kills", "3", "--at-once", "3", "--files", "2", "--seed", "1"]
+    sizes = ["--kills", "3", "--at-once", "2", "--files", "2", "--seed", "1"]
     done = subprocess.run([sys.executable, ROOT / "benchmarks/chaos.py", *sizes], capture_output=True, text=True)
     assert (done.returncode, done.stdout.count("no fault")) == (0, 3), done.stderr

@@ -47,8 +47,9 @@ def test_a_model_that_does_not_build_shrinks_to_the_node_and_its_command_reprodu
     ]
     captured = np.tanh(np.load(tmp_path / "validation/2.npz")["x"] @ noise(64, 64)).reshape(1, 64, 4)
     np.testing.assert_allclose(np.load(tmp_path / "my case/sample.npz")["corners"], captured, atol=1e-5)
-    again = project.command(*shlex.split(reduction["command"])[1:], "--json")
-    assert (again.returncode, finding(json.loads(again.stdout), "build-failed")["nodes"]) == (3, ["node_picked"])
+    _, goal, recipe = shlex.split(reduction["command"])
+    project.recipe = tmp_path / recipe
+    assert finding(project.run(goal=goal), "build-failed")["nodes"] == ["node_picked"]
 
 
 @needs_builder

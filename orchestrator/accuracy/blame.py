@@ -23,6 +23,7 @@ from orchestrator.graph.values import DTYPES, name_of, op_of, precision_of
 from orchestrator.samples.store import Array
 
 _SUMS = {"Add", "Sub", "Sum", "Mean", "Max", "Min", "Where"}
+_PICKS = {"Relu", "Abs", "Neg", "Clip", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin"}
 _LOOKUPS = {"GridSample", "RoiAlign", "Gather", "GatherElements", "GatherND"}
 
 
@@ -189,8 +190,19 @@ class _Tracer:
     def _charge(self, source: ir.Node | None, reader: ir.Node | None, share: float, elements: int) -> None:
         self.shares[source, reader] += share
         self.elements[source, reader] = max(elements, self.elements.get((source, reader), 0))
-        if (place := source or reader) is not None:
+        if (place := self._first_rounded(source) if source else reader) is not None:
             self.by_node[place] += share
+
+    def _first_rounded(self, node: ir.Node) -> ir.Node:
+        """A node that only picks among its input's values is not where they were rounded."""
+        while op_of(node) in _PICKS:
+            maker = operands(node)[0].producer()
+            if maker is None or not self.units.of(maker) or not self.units.of(node):
+                break
+            if self.plan.float_type(name_of(maker)) != self.plan.float_type(name_of(node)):
+                break
+            node = maker
+        return node
 
     def _operands(self, node: ir.Node) -> list[_Operand]:
         if op_of(node) in SHAPE_READERS:

@@ -79,7 +79,7 @@ def _traced_findings(units: Units, blame: Blame, sample: str, ratio: float) -> l
         f"No tensor leaves its range. Rounding at {listing(names)} causes about "
         f"{sum(row.blame or 0 for row in named):.0%} of the error on {sample}, which is {ratio:.3g} times the limit."
     )
-    fix = "Give these nodes more precision, or set `precision.auto: true`."
+    fix = "Give these nodes more precision: by overrides, or by the search (`precision.auto`, `trt-recipe tune`)."
     return [
         Finding(
             code="rounding",

@@ -1,8 +1,8 @@
-"""Makes TensorRT compute a tensor once, where it would fuse that work into a node that reads it many times over.
+"""Makes TensorRT store a tensor, channels last, before a GridSample that reads it many times over.
 
-Its compiler fuses elementwise work, norms included, into a GridSample that follows, and so repeats it for every
-sample point. It sees through Identity, Casts and 1x1 pooling, but not through a convolution, and one with identity
-weights changes no finite value.
+Its compiler otherwise fuses the elementwise work before the node into it, and repeats that for every sample point.
+A 1x1 convolution with identity weights prevents this and changes no finite value. The compiler removes 1x1 pooling,
+and an identity MatMul leaves channels first, which is slower than no barrier at all.
 """
 
 from collections.abc import Collection

@@ -151,9 +151,12 @@ class Row:
             pages = self._stages.run(task("report", "pages:write", ("report",), {"report": shown}, {}), None)
             published |= {name: pages.input(name) for name in _PAGES}
             self._stages.note("report", time.perf_counter() - started)
-        report = report.model_copy(
-            update={"stages": list(self._stages.records.values()), "artifacts": self._places(published)}
-        )
+        late = {
+            "stages": list(self._stages.records.values()),
+            "artifacts": self._places(published),
+            "findings": report.findings + self._workspace.cache.take_findings(),
+        }
+        report = report.model_copy(update=late)
         self._folder.publish(published, report.model_dump_json(indent=1).encode() + b"\n", ENGINE in published)
         return report
 

@@ -35,7 +35,8 @@ def run_recipes(recipes: Iterable[Path | LoadedRecipe], options: Options, progre
             continue
         jobs += [_job(workspace, loaded, owners) for loaded in rows]
     if options.outputs and len(jobs) > 1:
-        raise InputError("--outputs belongs to one engine, and this run has several rows.", "Pick one with --set.")
+        fix = "Pick a target with `--set target=NAME`, and drop variants with `--set matrix.variants.NAME=null`."
+        raise InputError("--outputs belongs to one engine, and this run has several rows.", fix)
     return in_parallel(workspace, jobs, options.jobs)
 
 

@@ -100,7 +100,7 @@ def candidates(report: Report) -> Table:
     rows = [
         (
             str(index),
-            tried.label,
+            f"{tried.label} ({tried.failure})" if tried.failure else tried.label,
             EVIDENCE[tried.evidence],
             f"{tried.raised_nodes:,}",
             number(tried.error_ratio),

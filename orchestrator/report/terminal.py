@@ -17,6 +17,7 @@ from orchestrator.report.wording import TONES, printable, printable_lines
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow"}
 _MOST_NODES = 20
+_MOST_RULES = 40
 
 
 def summary(report: Report) -> Text:
@@ -40,7 +41,7 @@ def summary(report: Report) -> Text:
         _facts(tables.overall_facts(report)),
         table(tables.overrides(report)),
         *_findings(report),
-        _overrides(report),
+        _overrides(report, _MOST_RULES),
         _facts([(label, text) for label, text in places.items() if text]),
     )
 
@@ -145,7 +146,10 @@ def finding_lines(finding: Finding) -> list[Text]:
     ]
 
 
-def _overrides(report: Report) -> list[Text]:
+def _overrides(report: Report, most: int | None = None) -> list[Text]:
     if not (report.diagnosis and report.diagnosis.overrides):
         return []
-    return [Text("Paste under `precision:`", "bold"), *map(Text, printable_lines(report.diagnosis.overrides))]
+    lines = printable_lines(report.diagnosis.overrides)
+    if most is not None and len(lines) > most:
+        return [Text(f"The {len(lines) - 1} overrides to try are in report.html; `trt-recipe diagnose` prints them.")]
+    return [Text("Paste under `precision:`", "bold"), *map(Text, lines)]

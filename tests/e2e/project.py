@@ -27,7 +27,8 @@ def two_layers(batch="4", seed=1):
 def softplus():
     """`node_big` overflows FP16, and the two MatMuls do not need to change."""
     text = """(float[4,64] x) => (float[4,64] y) {
-        hidden = MatMul(x, first)  big = Exp(hidden)  more = Add(big, one)  soft = Log(more)  y = MatMul(soft, second) }"""
+        hidden = MatMul(x, first)  big = Exp(hidden)  more = Add(big, one)  soft = Log(more)
+        y = MatMul(soft, second) }"""
     return model(text, first=noise(64, 64, seed=1) * 16, second=noise(64, 64, seed=2) / 8, one=np.float32(1))
 
 

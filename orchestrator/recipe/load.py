@@ -9,15 +9,17 @@ from pydantic import ValidationError
 
 from orchestrator.core.errors import InputError
 from orchestrator.recipe import matrix
+from orchestrator.recipe.acceptance import Acceptance, OutputGate
 from orchestrator.recipe.document import Fault, Node, refusal
 from orchestrator.recipe.environment import substitute
 from orchestrator.recipe.expected import Expected
 from orchestrator.recipe.explain import explain
 from orchestrator.recipe.layers import check_version, merge, parents, read_layers
-from orchestrator.recipe.model import AS_WRITTEN, Recipe
+from orchestrator.recipe.model import AS_WRITTEN, Builder, PrecisionSettings, Recipe
 from orchestrator.recipe.names import safe_name
 from orchestrator.recipe.recipe_file import RecipeFile
 from orchestrator.recipe.settings import Setting, parse_setting
+from orchestrator.recipe.sources import SampleSource
 from orchestrator.recipe.textfile import absolute, display
 from orchestrator.recipe.values import Converter
 from orchestrator.recipe.yamlfile import read_document, read_yaml
@@ -103,6 +105,9 @@ class _Validator:
         self._path = path
         self._expected = Expected(RecipeFile)
         self.faults: list[Fault] = []
+        # These are also used by themselves. Built first, they are built once and not again inside Recipe.
+        for section in (OutputGate, SampleSource, Acceptance, PrecisionSettings, Builder):
+            section.model_rebuild()
 
     def validate(self, document: Node) -> Recipe | None:
         converter = Converter(self._path.parent)

@@ -54,7 +54,7 @@ class Cases:
         finally:
             for path in [cache] if finding else [cache, folder]:
                 shutil.rmtree(path, ignore_errors=True)
-        return finding and Case(folder, finding)
+        return Case(folder, finding) if finding else None
 
     def _planned(self, model: ir.Model, folder: Path, workspace: Workspace) -> tuple[Trials, Graph]:
         """A node's type can depend on neighbours that are gone, so those that would change get an override too."""

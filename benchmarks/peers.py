@@ -14,8 +14,11 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +52,7 @@ class Entry:
     medians: list[float] = field(default_factory=list)
 
 
-def timed(command: list[Any], log: Path) -> tuple[float, int]:
+def timed(command: list[Any], log: Path, **variables: str) -> tuple[float, int]:
     """Wall time, and the peak of the resident memory of the process and its children together."""
     peak, done, started = 0, threading.Event(), time.perf_counter()
 
@@ -60,7 +63,9 @@ def timed(command: list[Any], log: Path) -> tuple[float, int]:
                 peak = max(peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
 
     with log.open("w") as sink:
-        child = subprocess.Popen(list(map(str, command)), stdout=sink, stderr=subprocess.STDOUT)
+        child = subprocess.Popen(
+            list(map(str, command)), stdout=sink, stderr=subprocess.STDOUT, env=os.environ | variables
+        )
         threading.Thread(target=watch, args=[psutil.Process(child.pid)], daemon=True).start()
         child.wait()
     done.set()
@@ -73,37 +78,41 @@ class Contest:
         shapes = model_dir / "shapes.json"
         self.shapes = json.loads(shapes.read_text()) if shapes.exists() else {}
 
-    def ours(self, limit: float) -> Entry:
-        name = f"auto-{limit:g}"
-        cost = self._run(name, self.model, {"auto": True}, limit, self.work / f"{name}.cache")
+    def ours(self, limit: float, seconds: float) -> Entry:
+        name, precision = f"auto-{limit:g}", {"auto": True, "budget": {"max_seconds": seconds}}
+        cost = self._run(name, self.model, precision, limit, self.work / f"{name}.cache")
         return Entry(f"trt-recipe, {self.metric} <= {limit:g}", self._report(name), *cost)
 
     def fp32(self) -> Entry:
         self._run("fp32", self.model, {"mode": "fp32"})
         return Entry("FP32", self._report("fp32"))
 
-    def peer(self, tool: str, python: str, script: str) -> Entry | None:
-        """The peer's graph goes to TensorRT with its own types and its own nodes."""
+    def convert(self, tool: str, python: str, script: str) -> Callable[[], Entry | None]:
+        """Run a peer now, and return the step that judges its graph, which keeps its own types and nodes."""
         name = tool.lower().replace(" ", "-")
         converted, log = self.work / f"{name}.onnx", self.work / f"{name}.convert.log"
         cost = timed([python, "-c", script, self.model, self.samples, converted], log)
-        if not converted.exists():
-            print(f"{tool} failed:", *log.read_text().splitlines()[-3:], sep="\n  ", file=sys.stderr)
-            return None
-        self._run(name, converted, {"default": "as-is", "fuse_layernorm": False})
-        return Entry(tool, self._report(name), *cost)
 
-    def time_in_turns(self, entries: list[Entry], turns: int) -> None:
-        write_tensors(sample_path(self.work / "timed", 0), read_tensors(min(self.samples.glob("*.npz"))))
-        for entry in [entry for entry in entries if entry.report["evidence"] == "engine"] * turns:
-            files = entry.report["artifacts"]
-            engine = Path(files["engine"] or files["rejected_engine"] or files["unverified_engine"])
+        def judge() -> Entry | None:
+            if not converted.exists():
+                print(f"{tool} failed:", *log.read_text().splitlines()[-3:], sep="\n  ", file=sys.stderr)
+                return None
+            self._run(name, converted, {"default": "as-is", "fuse_layernorm": False})
+            return Entry(tool, self._report(name), *cost)
+
+        return judge
+
+    def time_once(self, entry: Entry) -> None:
+        """Engines may load side by side; each has the GPU to itself while it is timed."""
+        files = entry.report["artifacts"]
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = Path(scratch)
+            write_tensors(sample_path(folder / "in", 0), read_tensors(min(self.samples.glob("*.npz"))))
             job = RunJob(
-                engine=engine,
+                engine=Path(files["engine"] or files["rejected_engine"] or files["unverified_engine"]),
                 options=RunOptions(runtime=entry.report["toolchain"]["runtime"]),
-                feeds={self.work / "timed": self.work / "timed-outputs"},
-                log=self.work / "timed.log",
-                runtime_cache=engine.with_name("kernels.cache"),
+                feeds={folder / "in": folder / "out"},
+                log=folder / "run.log",
             )
             entry.medians.append(run_engine(job).latency.median)
 
@@ -120,9 +129,8 @@ class Contest:
         }
         path = self.work / f"{name}.yaml"
         path.write_text(json.dumps(recipe, indent=1))
-        os.environ["TRT_RECIPE_CACHE"] = str(cache or self.work / "cache")
         command = [sys.executable, "-m", "orchestrator", "run" if cache else "validate", path, "--artifacts", self.work]
-        return timed(command, self.work / f"{name}.log")
+        return timed(command, self.work / f"{name}.log", TRT_RECIPE_CACHE=str(cache or self.work / "cache"))
 
     def _report(self, name: str) -> dict[str, Any]:
         return json.loads((self.work / name / "report.json").read_text())
@@ -134,7 +142,9 @@ def show(entries: list[Entry], metric: str) -> None:
         report = entry.report
         errors = [metrics[metric] for metrics in report["outputs"].values()]
         error = "failed" if not errors else "not finite" if None in errors else f"{max(errors):.3g}"
-        ms = f"{statistics.median(entry.medians):.3f}" if entry.medians else "-"
+        ms = "-"
+        if times := entry.medians:
+            ms = f"{statistics.median(times):.2f} ({min(times):.2f} to {max(times):.2f})"
         builds = sum(candidate["evidence"] == "engine" for candidate in report["candidates"]) or "-"
         cost = f"{entry.seconds:.0f} | {entry.peak_bytes / 1e9:.1f}" if entry.seconds else "- | -"
         print(f"| {entry.tool} | {report['evidence']} | {ms} | {error} | {builds} | {cost} |")
@@ -148,15 +158,19 @@ def main() -> None:
     parser.add_argument("--autocast", metavar="PYTHON", help="a Python with nvidia-modelopt[onnx]")
     parser.add_argument("--turns", type=int, default=3, help="timings of each engine; the middle one is shown")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder for the graphs, locks and reports")
+    parser.add_argument("--jobs", type=int, default=1, help="work side by side, which lengthens only our tool time")
+    parser.add_argument("--max-seconds", type=float, default=1800, help="the budget of each search")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (args.keep or Path(scratch) / "work").absolute()
         work.mkdir(parents=True)
         contest = Contest(args.model_dir.absolute(), work, args.metric)
-        found = [contest.fp32(), contest.peer("ONNX Runtime converter", sys.executable, ONNX_RUNTIME)]
-        found += [contest.peer("ModelOpt AutoCast", args.autocast, AUTOCAST)] if args.autocast else []
-        entries = [*filter(None, found), *map(contest.ours, args.limits)]
-        contest.time_in_turns(entries, args.turns)
+        steps = [contest.fp32, contest.convert("ONNX Runtime converter", sys.executable, ONNX_RUNTIME)]
+        steps += [contest.convert("ModelOpt AutoCast", args.autocast, AUTOCAST)] if args.autocast else []
+        steps += [partial(contest.ours, limit, args.max_seconds) for limit in args.limits]
+        with ThreadPoolExecutor(args.jobs) as pool:
+            entries = list(filter(None, pool.map(lambda step: step(), steps)))
+            list(pool.map(contest.time_once, [e for e in entries if e.report["evidence"] == "engine"] * args.turns))
         show(entries, args.metric)
 
 

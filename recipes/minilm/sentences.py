@@ -62,15 +62,14 @@ VALIDATION = [
 
 def encode(batches: list[list[str]]) -> Iterator[dict[str, np.ndarray]]:
     tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
-    tokenizer.enable_padding()  # To the longest sentence of each batch, in place of the file's fixed length.
-    tokenizer.enable_truncation(MAX_TOKENS)
+    if hasattr(tokenizer, "compile"):  # tokenizers 1.0 and later
+        tokenizer = tokenizer.compile()
     for batch in batches:
-        encodings = tokenizer.encode_batch(batch)
-        yield {
-            "input_ids": np.array([encoding.ids for encoding in encodings], np.int64),
-            "attention_mask": np.array([encoding.attention_mask for encoding in encodings], np.int64),
-            "token_type_ids": np.array([encoding.type_ids for encoding in encodings], np.int64),
-        }
+        # The file pads to a fixed length. Each batch is padded to its longest sentence instead, with token 0.
+        encodings = [tokenizer.encode(sentence) for sentence in batch]
+        rows = [list(each.ids)[: sum(each.attention_mask)][:MAX_TOKENS] for each in encodings]
+        ids = np.array([row + [0] * (max(map(len, rows)) - len(row)) for row in rows], np.int64)
+        yield {"input_ids": ids, "attention_mask": (ids != 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
 def calibration() -> Iterator[dict[str, np.ndarray]]:

@@ -23,6 +23,7 @@ def diagnose(
 ) -> tuple[Diagnosis, list[Finding]]:
     """A brief diagnosis takes two passes over the worst sample. A thorough one also tests the overrides it offers."""
     bench, exam = descent.bench, descent.exam
+    proposal = bench.as_planned(proposal)
     index, ratio = exam.hardest(missed), exam.ratio(missed)
     descent.progress(f"tracing the error on {exam.labels[index]}")
     blame = descent.emulator.trace(proposal, index).blame

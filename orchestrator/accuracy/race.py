@@ -24,6 +24,7 @@ class Entrant:
     proposal: Proposal
     ratio: float
     trial: EngineTrial
+    computes_low: bool
 
     @property
     def ms(self) -> float:
@@ -49,7 +50,7 @@ class Race:
             self._descent.progress(f"building {len(fresh)} engines, after {len(self.entrants)} of {self._max_builds}")
         for (label, proposal), trial in zip(fresh, self._engines([p for _, p in fresh]), strict=True):
             ratio = self._descent.exam.ratio(trial.comparison) if trial.comparison else math.inf
-            self.entrants.append(Entrant(label, proposal, ratio, trial))
+            self.entrants.append(Entrant(label, proposal, ratio, trial, self._descent.bench.lowers(proposal)))
         return self.entrants[len(self.entrants) - len(fresh) :]
 
     def result_of(self, proposal: Proposal) -> Entrant | None:
@@ -68,7 +69,7 @@ class Race:
 
     def winner(self) -> Entrant | None:
         """Among engines that are equally fast within noise, one with room to spare and the least raised."""
-        passed = [e for e in self.entrants if e.ratio <= 1 and e.proposal.identity() != self.fp32.identity()]
+        passed = [entrant for entrant in self.entrants if entrant.ratio <= 1 and entrant.computes_low]
         fastest = min((entrant.ms for entrant in passed), default=math.inf)
         level = [entrant for entrant in passed if entrant.ms <= fastest + max(_NOISE * fastest, _NOISE_MS)]
         return min(
@@ -84,7 +85,7 @@ class Race:
 
     def _next_round(self, moves: Moves, rungs: Sequence[Named]) -> Iterator[Named]:
         best = self.winner()
-        mixed = [entrant for entrant in self.entrants if entrant.proposal.identity() != self.fp32.identity()]
+        mixed = [entrant for entrant in self.entrants if entrant.computes_low] or self.entrants
         if best is None:
             yield from self._more_precise(moves, rungs, min(mixed, key=lambda entrant: entrant.ratio).proposal)
             return

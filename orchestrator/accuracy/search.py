@@ -42,8 +42,9 @@ class _Search:
         solved = self._descent.solve(self._start)
         if solved.ratio > 1:
             return self._give_up("no-plan", self._nothing_found())
-        if not self._lowers_anything(solved.proposal):
-            return self._give_up("no-plan", "Only FP32 throughout meets the thresholds.")
+        if not self._bench.lowers(solved.proposal):
+            name = self._bench.policy.default.upper()
+            return self._give_up("no-plan", f"The only plan found that meets the thresholds leaves nothing in {name}.")
         return self._on_engines(self._race, solved) if self._race else self._found(solved)
 
     def _accept(self, step: Step) -> Found | None:
@@ -68,9 +69,6 @@ class _Search:
         if fp32 is not None and fp32.ratio > 1 and fp32.trial.comparison:
             return self._give_up("fp32-misses", _even_fp32(fp32.ratio, "on an engine, where FP32 products use TF32"))
         return self._give_up("no-plan", self._nothing_found())
-
-    def _lowers_anything(self, proposal: Proposal) -> bool:
-        return self._bench.plan(proposal).computes_low()
 
     def _nothing_found(self) -> str:
         spent = self._descent.out_of_time() or self._race is not None
@@ -125,7 +123,7 @@ def _even_fp32(ratio: float, where: str) -> str:
 
 
 def _against_fp32(winner: Entrant, fp32: Entrant | None) -> list[Finding]:
-    if fp32 is None or fp32.ratio > 1 or fp32.ms * _CLEARLY > winner.ms:
+    if fp32 is None or fp32.computes_low or fp32.ratio > 1 or fp32.ms * _CLEARLY > winner.ms:
         return []
     message = f"The FP32 engine also passes, and took {fp32.ms:.3g} ms against this plan's {winner.ms:.3g} ms."
     return [Finding(code="slower-than-fp32", message=message, fix="Use `precision.mode: fp32`, or a larger batch.")]

@@ -36,8 +36,15 @@ class Workbench:
         self.units = self._units(policy)
 
     def plan(self, proposal: Proposal) -> Plan:
+        return self._bare_plan(self.as_planned(proposal))
+
+    def as_planned(self, proposal: Proposal) -> Proposal:
         """Under INT8 and FP8, what is not quantised is always kept within FP16's range."""
-        return self._bare_plan(self.protected(proposal) if self.policy.default in QUANTISED else proposal)
+        return self.protected(proposal) if self.policy.default in QUANTISED else proposal
+
+    def lowers(self, proposal: Proposal) -> bool:
+        """Whether the plan keeps anything in the type that the recipe asks for."""
+        return self.plan(proposal).uses_default()
 
     def hazards(self, proposal: Proposal) -> list[Hazard]:
         return find_hazards(self._units_for(proposal), self._bare_plan(proposal), self.ranges)

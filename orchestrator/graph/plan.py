@@ -59,6 +59,13 @@ class Plan(Record):
         """Whether any node does arithmetic in less than FP32."""
         return any(choice.precision != "fp32" and choice.origin != "neighbours" for choice in self.nodes.values())
 
+    def uses_default(self) -> bool:
+        """False for an "FP16" or "INT8" plan that has none of it left."""
+        default = self.policy.default
+        if default in QUANTISED:
+            return default in self.precisions().values()
+        return default in ("fp32", "as-is") or self.computes_low()
+
     def pins(self) -> dict[str, Precision]:
         """Layer constraints for weak typing.
 

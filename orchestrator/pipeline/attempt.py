@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from orchestrator.core.errors import InputError
+from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Toolchain, Verdict
 from orchestrator.core.version import __version__
@@ -90,7 +90,11 @@ class Attempt:
         return trials
 
     def plan(self, trials: Trials) -> tuple[Tuning, Graph]:
-        tuned = Tuner(trials).tuned()
+        try:
+            tuned = Tuner(trials).tuned()
+        except EngineError:
+            self.graph = trials.plan(Tuning())
+            raise
         graph = self.graph = trials.plan(tuned.tuning)
         self.findings += tuned.findings + graph.facts.findings
         self.findings += result(Notes, trials.scales).findings if trials.quantised else []

@@ -93,7 +93,7 @@ class _Doctor:
         files["validation ranges"] = trials.ranges(samples).input()
         figures = {name: {"metrics", "worst_samples", "fault", "fault_kind", "fault_sample"} for name in missed.outputs}
         params |= {
-            "search": tuning.model_dump(include=set(Tuning.model_fields), exclude_defaults=True),
+            "search": tuning.compact(),
             "thresholds": {name: gate.model_dump(mode="json") for name, gate in trials.inputs.gates.items()},
             "missed": missed.model_dump(mode="json", include={"outputs": figures, "samples": True}),
             "thorough": thorough,

@@ -23,6 +23,7 @@ from orchestrator.samples.locate import output_files
 
 BENCH_CODE = ("graph", "accuracy", "pipeline/work/bench.py", "recipe/lock.py")
 _CPU_CODE = ("graph", "samples/store.py")
+_ALL_FP32 = {"default": "fp32", "unquantised": "fp32", "io": "keep"}
 _SHAPING = {"workspace", "optimization_level", "tf32", "hardware_compatibility", "version_compatible"}
 
 
@@ -77,12 +78,12 @@ class Trials:
 
     def plan(self, tuning: Tuning, slot: str | None = "") -> Graph:
         params, files = self.bench_key()
-        params["search"] = tuning.model_dump(include=set(Tuning.model_fields), exclude_defaults=True)
+        params["search"] = tuning.compact()
         return self._graph("plan", params, files, slot)
 
     def uniform(self, precision: str) -> Graph:
         """The model with no overrides in FP32 or in a low type, to compare with."""
-        default = {"default": precision} if precision != "fp32" else {"default": "fp32", "unquantised": "fp32"}
+        default = _ALL_FP32 if precision == "fp32" else {"default": precision}
         params, files = self.bench_key() if precision in QUANTISED else ({}, {"model": self.inputs.prepared.input()})
         params |= {"policy": self.policy.model_dump() | default, "overrides": [], "search": {}}
         return self._graph(f"plan-{precision}", params | libraries("onnx", "onnx_ir"), files, "")

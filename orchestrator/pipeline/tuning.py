@@ -18,6 +18,7 @@ from orchestrator.recipe.lock import LockEntry, Tuning, lock_path, read_lock, wr
 from orchestrator.recipe.textfile import display
 
 _EVIDENCE = {"engine": "on engines", "other-gpu": "on engines of another GPU", "emulation": "by CPU emulation"}
+"""The strongest first."""
 
 
 @dataclass(frozen=True)
@@ -108,12 +109,13 @@ class Tuner:
         files |= {"samples": samples.folder, "reference": reference, "ranges": trials.ranges(samples).input()}
         params |= {
             "thresholds": {name: gate.model_dump(mode="json") for name, gate in self._inputs.gates.items()},
+            "last": last.compact() if last else {},
             "budget": recipe.precision.budget.model_dump(),
             "engine": runner and [runner.runtime.model_dump(), runner.host.device and runner.host.device.model_dump()],
             "builder": runner and recipe.builder.model_dump(exclude={"timeout", "timing_cache"}),
             "profiles": runner and [profile.model_dump() for profile in self._inputs.profiles],
         }
-        hints = trials.bench_hints | {"trials": trials, "samples": samples, "last": last}
+        hints = trials.bench_hints | {"trials": trials, "samples": samples}
         files |= self._inputs.metrics[1]
         code = (*BENCH_CODE, "pipeline/work/emulator.py")
         return task("search", "search:find", code, params | libraries("onnxruntime"), files, hints)
@@ -126,8 +128,10 @@ class Tuner:
         cache = self._stages.workspace.cache
         with wait_for_lock(cache.memo_dir / f"lock-{digest_json(str(self._path))[:16]}"):
             old = read_lock(self._path).find(self._target, self._variant)
-            if old and old.evidence == "engine" and entry.evidence != "engine" and not afresh:
-                message = f"{display(self._path)} is stale, but was proven on the target's engines, so it is kept."
+            if old and list(_EVIDENCE).index(old.evidence) < list(_EVIDENCE).index(entry.evidence) and not afresh:
+                message = (
+                    f"{display(self._path)} is stale, but has better evidence than this machine gives, so it is kept."
+                )
                 fix = "Run the recipe on the target, or replace the entry with `trt-recipe tune`."
                 return [
                     self._origin(entry, "It is not in the lock file."),

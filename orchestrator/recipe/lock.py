@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import yaml
 from pydantic import ValidationError
@@ -32,6 +32,9 @@ class Tuning(Section):
     unrolled: list[str] = []
     barriers: list[str] = []
     plan: list[LockGroup] = []
+
+    def compact(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Tuning.model_fields), exclude_defaults=True)
 
 
 class LockEntry(Tuning):
@@ -93,5 +96,4 @@ def write_entry(path: Path, entry: LockEntry) -> None:
 
 def _written(entry: LockEntry) -> dict[str, object]:
     """What the entry is for comes first, and the long plan last."""
-    plan = set(Tuning.model_fields)
-    return entry.model_dump(exclude=plan) | entry.model_dump(include=plan, exclude_defaults=True)
+    return entry.model_dump(exclude=set(Tuning.model_fields)) | entry.compact()

@@ -75,12 +75,13 @@ def test_a_lock_goes_stale_with_what_it_was_found_for(overflowing, change, part)
     assert part in stale["message"] if part else stale is None
 
 
-def test_an_entry_proven_on_engines_yields_only_to_tune(overflowing):
+@pytest.mark.parametrize("evidence", ["engine", "other-gpu"])
+def test_an_entry_proven_on_engines_yields_only_to_tune(overflowing, evidence):
     overflowing.run()
-    overflowing.lock.write_text(overflowing.lock.read_text().replace("evidence: emulation", "evidence: engine"))
+    overflowing.lock.write_text(overflowing.lock.read_text().replace("evidence: emulation", f"evidence: {evidence}"))
     overflowing.edit(acceptance=gate(0.03))
     assert finding(overflowing.run(), "lock-kept")
-    assert entry(overflowing)["evidence"] == "engine"
+    assert entry(overflowing)["evidence"] == evidence
     overflowing.run(goal="tune")
     assert entry(overflowing)["evidence"] == "emulation"
 
@@ -197,3 +198,23 @@ def test_the_examples_miss_in_plain_fp16_and_pass_with_their_locks(tmp_path, mon
     plain = run("precision.auto=false", "target.gpu=orin")
     assert (plain.exit_code, plain.findings[0].code) == (1, code)
     assert run(goal="validate").exit_code == 0
+
+
+def test_overrides_that_hold_every_other_node_low_still_leave_a_plan(tmp_path):
+    precision = {"auto": True, "overrides": [{"op": "MatMul", "precision": "fp16"}]}
+    report = Project(tmp_path, softplus(), precision=precision).report(command="validate", env=stand_in_gpu())
+    assert (outcome(report), in_fp32(report)) == (("pass", "engine", 0), CHAIN)
+
+
+def test_a_builder_that_dies_in_the_search_leaves_the_graph_and_no_verdict(tmp_path):
+    project = Project(tmp_path, precision={"auto": True})
+    report = project.report(env=stand_in_gpu(fault="build:signal 11"))
+    assert (report["exit_code"], report["findings"][0]["code"]) == (3, "segfault")
+    assert (project.results / "model.onnx").exists()
+    assert not project.lock.exists()
+
+
+def test_under_int8_a_protected_tensor_is_not_blamed(tmp_path):
+    report = Project(tmp_path, softplus(), target=ORIN, precision={"default": "int8"}, acceptance=gate(0.005)).run()
+    assert in_fp32(report) == CHAIN
+    assert [each["code"] for each in report["findings"] if each["severity"] == "error"] == ["rounding"]

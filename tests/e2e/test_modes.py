@@ -111,6 +111,13 @@ def test_the_fp32_engine_can_be_the_reference(tmp_path):
     assert report["outputs"]["y"]["max_abs"] > 0
 
 
+def test_the_fp32_reference_engine_has_fp32_outputs_whatever_the_recipe_says(tmp_path):
+    huge = model("(float[4,64] x) => (float[4,64] y) { y = MatMul(x, w) }", w=np.full((64, 64), 60_000, np.float32))
+    project = Project(tmp_path, huge, reference={"engine": "fp32"}, precision={"io": "fp16"})
+    report = project.report(command="validate", env=stand_in_gpu())
+    assert (outcome(report), report["checks"][0]["name"]) == (("fail", "engine", 1), "y.finite")
+
+
 def test_a_plugin_model_has_no_evidence_without_an_engine(tmp_path):
     text = "(float[4,64] x) => (float[4,64] y) { a = MatMul(x, w)  y = custom.Mystery(a) }"
     project = Project(tmp_path, model(text, w=noise(64, 64)), target=ORIN)

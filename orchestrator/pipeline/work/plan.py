@@ -5,7 +5,7 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.files import save_model
 from orchestrator.graph.outline import ModelFacts
-from orchestrator.graph.plan import QUANTISED, Plan
+from orchestrator.graph.plan import Plan
 from orchestrator.pipeline.results import RESULT, Notes, Planned
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.work.bench import open_bench, outline_of, selections
@@ -41,8 +41,7 @@ def lower(job: Job) -> None:
 
 def _nothing_lowered(plan: Plan) -> list[Finding]:
     default = plan.policy.default
-    lowered = default in plan.precisions().values() if default in QUANTISED else plan.computes_low()
-    if default in ("fp32", "as-is") or lowered:
+    if plan.uses_default():
         return []
     message = f"The engine was to be {default.upper()}, but the plan leaves no node that computes in {default.upper()}."
     fix = "Narrow the overrides, or use another `precision.default` or mode fp32."

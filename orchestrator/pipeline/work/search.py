@@ -21,9 +21,12 @@ def find(job: Job) -> None:
     budget = job.params["budget"]
     descent, emulator = open_descent(job, "search", budget["max_seconds"])
     runner = emulator.trials.setup.runner
-    last: Tuning | None = job.hints["last"]
-    start = unpack(last, descent.bench, strict=False) if last else None
-    found = search(descent, _Engines(emulator, runner) if runner else None, budget["max_builds"], start)
+    last = unpack(Tuning.model_validate(job.params["last"]), descent.bench, strict=False)
+    engines = _Engines(emulator, runner) if runner else None
+    found = search(descent, engines, budget["max_builds"], last)
+    if engines and engines.errors and any(finding.code == "no-plan" for finding in found.findings):
+        # A candidate that never ran might have passed. As an error, this is not cached.
+        raise engines.errors[0]
     Searched(
         tuning=pack(found.proposal, descent.bench),
         passed=found.passed,
@@ -39,6 +42,7 @@ class _Engines:
     def __init__(self, emulator: CachedEmulator, runner: Builder) -> None:
         self._emulator, self._runner = emulator, runner
         self._any_ran = False
+        self.errors: list[EngineError] = []
 
     def __call__(self, proposals: Sequence[Proposal]) -> list[EngineTrial]:
         """A candidate that fails is out of the race. If none has ever run, the failure is the result."""
@@ -46,6 +50,7 @@ class _Engines:
         most = max(workspace.options.jobs, (os.cpu_count() or 2) // 2)
         outcomes = in_parallel(workspace, [partial(self._try, proposal) for proposal in proposals], most)
         errors = [outcome for outcome in outcomes if isinstance(outcome, EngineError)]
+        self.errors += errors
         self._any_ran |= len(errors) < len(outcomes)
         if errors and not self._any_ran:
             raise errors[0]

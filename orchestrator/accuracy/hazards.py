@@ -13,13 +13,14 @@ from orchestrator.graph.ops import MOVERS
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.ranges import Extreme, Ranges
 from orchestrator.graph.signature import moves_only
-from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of, scalar
+from orchestrator.graph.values import has_subgraphs, inputs_of, name_of, op_of, precision_of, scalar, subgraphs
 
 HEADROOM = 2.0
 """A tensor within this factor of FP16's limit is unsafe: other inputs will differ from the samples."""
 _LEAST_DIVISOR = 1 / FP16_MAX  # TensorRT may multiply by the reciprocal
 _LEAST_RADICAND = 2.0**-20
-_KEEP_SMALL = MOVERS | {"Add", "Sqrt", "Max", "Clip", "Abs", "ReduceMean", "ReduceSum", "ReduceMax"}
+_MERGERS = {"Add", "Max", "Clip", "ReduceMean", "ReduceSum", "ReduceMax"}
+_KEEP_SMALL = MOVERS | _MERGERS | {"Sqrt", "Abs"}
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,13 @@ class Hazard:
     def protection(self, units: Units) -> Raised:
         verb = "falls to" if self.code == "underflow" else "reaches"
         reason = f"{self.code}: {self.tensor} {verb} {self.extreme.value:.3g}"
-        whole = units.to_fp32(dict.fromkeys(filter(None, map(units.of, self.nodes))), reason)
+        # Control flow has to pass the value on, but the rest of its body is not at risk.
+        plain = [node for node in self.nodes if not has_subgraphs(node)]
+        whole = units.to_fp32(dict.fromkeys(filter(None, map(units.of, plain))), reason)
         # A node that only moves values follows the nodes around it, unless the value starts there.
         loose = [node for node in self.nodes if units.of(node) is None and node not in units.planner.overrides]
         starts = [node for node in loose if node is self.nodes[0] or node.graph is not units.planner.model.graph]
+        starts += [node for node in self.nodes if has_subgraphs(node) and node not in units.planner.overrides]
         return whole | {name_of(node): Choice(precision="fp32", origin="search", reason=reason) for node in starts}
 
     def finding(self, severity: Severity) -> Finding:
@@ -64,14 +68,22 @@ class Hazard:
 
 def watched_tensors(model: ir.Model) -> set[str]:
     """The tensors whose smallest values matter."""
-    return {name_of(value) for node in model.graph for value in _delicate_chain(node)}
+    return {name_of(value) for node in model.graph.all_nodes() for value in _delicate_chain(node)}
 
 
 def find_hazards(units: Units, plan: Plan, ranges: Ranges) -> list[Hazard]:
     """In graph order. A hazard that grows out of an earlier one is part of that one."""
     hazards = [*_too_large(units, plan, ranges), *_too_small(units, plan, ranges)]
-    order = {node: index for index, node in enumerate(units.planner.model.graph.all_nodes())}
+    order = {node: index for index, node in enumerate(_bodies_first(units.planner.model.graph))}
     return sorted(hazards, key=lambda hazard: (hazard.code == "low-headroom", order[hazard.nodes[0]]))
+
+
+def _bodies_first(graph: ir.Graph) -> Iterator[ir.Node]:
+    """The order in which nodes finish."""
+    for node in graph:
+        for body in subgraphs(node):
+            yield from _bodies_first(body)
+        yield node
 
 
 def _is_fp16(plan: Plan, node: ir.Node) -> bool:
@@ -83,7 +95,8 @@ def _too_large(units: Units, plan: Plan, ranges: Ranges) -> list[Hazard]:
     masked = {node for outlier in clamped for node in outlier.reach}
     hazards: list[Hazard] = []
     owner: dict[ir.Node, Hazard] = {}
-    for value in (*units.planner.model.graph.inputs, *(value for node in units.nodes for value in node.outputs)):
+    graph = units.planner.model.graph
+    for value in (*graph.inputs, *(value for node in _bodies_first(graph) for value in node.outputs)):
         node = value.producer()
         peak = (ranges.high.get if node in masked else ranges.peak)(name_of(value))
         if peak is None or abs(peak.value) * HEADROOM <= FP16_MAX or _inside_fusion(plan, node):
@@ -116,17 +129,18 @@ def _inside_fusion(plan: Plan, node: ir.Node | None) -> bool:
 
 
 def _too_small(units: Units, plan: Plan, ranges: Ranges) -> Iterator[Hazard]:
-    for node in units.nodes:
+    for node in units.planner.model.graph.all_nodes():
         chain = [(value, ranges.least.get(name_of(value))) for value in _delicate_chain(node)]
         small = [(value, least) for value, least in chain if least is not None and least.value < FP16_TINY]
-        if name_of(node) in plan.fused or not any(least.value < _floor(value) for value, least in small):
+        values = [value for value, _ in chain]
+        # Small terms do no harm to a sum that is not small itself.
+        sums = [index for index, value in enumerate(values) if op_of(value.producer()) in _MERGERS]
+        decisive = values[: sums[0] + 1] if sums else values
+        if name_of(node) in plan.fused or not any(v in decisive and least.value < _floor(v) for v, least in small):
             continue
         origin, least = small[-1]
-        values = [value for value, _ in chain]
         makers = [value.producer() for value in reversed(values[: values.index(origin) + 1])]
         nodes = [maker for maker in (*makers, node) if maker in units.planner.signatures and maker is not None]
-        if op_of(node) in ("Reciprocal", "Pow"):  # the result is as large as the input is small
-            nodes += units.readers(node.outputs[0])
         if any(_is_fp16(plan, member) for member in nodes):
             yield Hazard("underflow", name_of(origin), least, nodes)
 

@@ -44,7 +44,7 @@ class Units:
         return self.to_fp32(self.members, "no plan with less in FP32 was found")
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
-        """The main graph's nodes that compute with a value, or with a copy of it."""
+        """The nodes that compute with a value, or with a copy of it."""
         found: dict[ir.Node, None] = {}
         pending, seen = [value], {value}
         while pending:

@@ -13,7 +13,7 @@ from orchestrator.graph.onnx_api import opset_of, upgraded
 from orchestrator.graph.ops import RESHAPERS
 from orchestrator.graph.ranges import Extreme, Ranges
 from orchestrator.graph.session import CPU, open_session
-from orchestrator.graph.values import Editor, name_of, op_of
+from orchestrator.graph.values import Editor, name_of, op_of, subgraphs
 from orchestrator.samples.store import Array, Tensors
 
 _FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
@@ -40,7 +40,7 @@ def measure_ranges(
     """Consume an FP32 model. `samples` pairs labels with inputs."""
     probes = _Probes(model)
     taps: dict[tuple[str, str], str] = {}
-    for name, value in probes.values.items():
+    for name, value in (probes.values | probes.inner_values()).items():
         copied = op_of(value.producer()) in RESHAPERS - {"Cast"} or value.is_initializer()
         if value.dtype == _FLOAT and not copied:
             taps["high", name], taps["low", name] = probes.extremes(value)
@@ -82,6 +82,7 @@ class _Probes:
         every = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
         self.values = {name_of(value): value for value in every if value.name and _is_number(value)}
         self._editor = Editor(self.model)
+        self._owners: dict[ir.Graph | None, ir.Node] = {body: n for n in graph.all_nodes() for body in subgraphs(n)}
         self._pending: list[ir.Node] = []
         constant = self._editor.constant
         self._zero, self._infinity = (constant("probe", np.array(x, np.float32)) for x in (0, np.inf))
@@ -89,13 +90,19 @@ class _Probes:
         self._places = constant("probe", np.arange(_MOST_PICKS, dtype=np.int64) * _STRIDE)
 
     def extremes(self, value: ir.Value) -> list[str]:
-        return self._tap(value, *(self._add(op, [value], _FLOAT, keepdims=0) for op in ("ReduceMax", "ReduceMin")))
+        return [self._reduced(op, value, value) for op in ("ReduceMax", "ReduceMin")]
+
+    def inner_values(self) -> dict[str, ir.Value]:
+        """The results of the nodes inside If, Loop and Scan."""
+        nodes = (node for node in self.model.graph.all_nodes() if node.graph is not self.model.graph)
+        values = (value for node in nodes if self._reachable(node.graph) for value in node.outputs)
+        return {name_of(value): value for value in values if value.name and _is_number(value)}
 
     def least(self, value: ir.Value) -> str:
         size = self._add("Abs", [value], _FLOAT)
         positive = self._add("Greater", [size, self._zero], ir.DataType.BOOL)
         kept = self._add("Where", [positive, size, self._infinity], _FLOAT)
-        return self._tap(value, self._add("ReduceMin", [kept], _FLOAT, keepdims=0))[0]
+        return self._reduced("ReduceMin", kept, value)
 
     def picks(self, value: ir.Value) -> list[str]:
         flat = self._add("Reshape", [value, self._flat], value.dtype)
@@ -104,6 +111,34 @@ class _Probes:
         picked = self._add("Gather", [flat, self._add("Slice", [wrapped, self._start, count], _INT)], value.dtype)
         numbers = picked if value.dtype == _FLOAT else self._add("Cast", [picked], _FLOAT, to=int(_FLOAT))
         return self._tap(value, numbers, self._add("Shape", [value], _INT))
+
+    def _reachable(self, graph: ir.Graph | None) -> bool:
+        owner = self._owners.get(graph)
+        return owner is None or (op_of(owner) in ("If", "Loop", "Scan") and self._reachable(owner.graph))
+
+    def _reduced(self, op: str, source: ir.Value, value: ir.Value) -> str:
+        """Reduce `source` to a number right behind `value`, and lead that out through any control flow around it."""
+        result = self._add(op, [source], _FLOAT, keepdims=0)
+        while (owner := self._owners.get(value.graph)) is not None:
+            self._editor.after(value, *self._pending)
+            self._pending.clear()
+            value = self._led_out(owner, result)
+            result = self._add(op, [value], _FLOAT, keepdims=0)
+        return self._tap(value, result)[0]
+
+    def _led_out(self, owner: ir.Node, number: ir.Value) -> ir.Value:
+        """A new output of the control flow: the number, or one for each iteration. The other branch gives infinity."""
+        number.shape = ir.Shape([])
+        for body in subgraphs(owner):
+            if body is not number.graph:
+                body.append(self._editor.node("Identity", [self._infinity], "probe", _FLOAT))
+            body.outputs.append(number if body is number.graph else body[-1].outputs[0])
+        for name in {"scan_output_axes", "scan_output_directions"} & set(owner.attributes):
+            owner.attributes[name] = ir.AttrInt64s(name, [*owner.attributes[name].as_ints(), 0])
+        owner.resize_outputs(len(owner.outputs) + 1)
+        output = owner.outputs[-1]
+        output.name, output.type = self._editor.fresh("probe"), ir.TensorType(_FLOAT)
+        return output
 
     def _add(self, op: str, inputs: list[ir.Value], dtype: ir.DataType | None, **attributes: Any) -> ir.Value:
         self._pending.append(self._editor.node(op, inputs, "probe", dtype, **attributes))

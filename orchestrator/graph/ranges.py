@@ -11,7 +11,7 @@ class Extreme(Record):
 
 
 class Ranges(Record):
-    """Finite values only, by tensor name. Tensors inside subgraphs, and mere copies of others, are left out."""
+    """Finite values only, by tensor name. Mere copies of other tensors are left out."""
 
     high: dict[str, Extreme] = {}
     low: dict[str, Extreme] = {}

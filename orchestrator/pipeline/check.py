@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from orchestrator.accuracy.packing import unpack
+from orchestrator.accuracy.workbench import Workbench
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding, Severity
 from orchestrator.core.record import Record
-from orchestrator.graph.files import MODEL_FILE, load_model
+from orchestrator.graph.files import MODEL_FILE
 from orchestrator.graph.outline import Outline
-from orchestrator.graph.planner import Planner
 from orchestrator.graph.selectors import select
 from orchestrator.pipeline.attempt import refuse_code
 from orchestrator.pipeline.inputs import Inputs
@@ -78,15 +79,20 @@ class _Checker:
             return False
         return True
 
-    def _overrides(self, trials: Trials) -> None:
+    def _bench(self, trials: Trials) -> Workbench:
         folder = trials.inputs.prepared.folder
         outline = Outline.load(folder / "outline.json")
         selections = select(trials.recipe.precision.overrides, outline, trials.bench_hints["places"])
         self.rules |= {selection.rule: selection.nodes for selection in selections}
-        self.findings += Planner(load_model(folder / MODEL_FILE), trials.policy, selections).plan().findings
+        return Workbench(folder / MODEL_FILE, outline, trials.policy, selections)
+
+    def _overrides(self, trials: Trials) -> None:
+        self.findings += self._bench(trials).units.planner.plan().findings
 
     def _lock(self, trials: Trials) -> None:
-        _, staleness = Tuner(trials).locked_entry()
+        entry, staleness = Tuner(trials).locked_entry()
+        if entry and not staleness:
+            unpack(entry, self._bench(trials))
         if staleness:
             severity: Severity = "error" if self._stages.workspace.options.locked else "warning"
             fix = "`trt-recipe run` searches and writes it."

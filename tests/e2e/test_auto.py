@@ -98,6 +98,7 @@ def test_an_edited_lock_is_a_clear_error(overflowing):
     overflowing.run(goal="build")
     overflowing.lock.write_text(overflowing.lock.read_text().replace("node_big", "node_gone"))
     assert "node_gone" in finding(overflowing.run(), "bad-lock")["message"]
+    assert "node_gone" in overflowing.command("check", "tiny.yaml").stdout
 
 
 def test_if_even_fp32_misses_the_search_stops_at_once(overflowing):
@@ -218,3 +219,9 @@ def test_under_int8_a_protected_tensor_is_not_blamed(tmp_path):
     report = Project(tmp_path, softplus(), target=ORIN, precision={"default": "int8"}, acceptance=gate(0.005)).run()
     assert in_fp32(report) == CHAIN
     assert [each["code"] for each in report["findings"] if each["severity"] == "error"] == ["rounding"]
+
+
+def test_a_search_that_leaves_nothing_in_int8_writes_no_lock(tmp_path):
+    project = Project(tmp_path, target=ORIN, precision={"default": "int8", "auto": True}, acceptance=gate(0.005))
+    assert "INT8" in finding(project.run(), "no-plan")["message"]
+    assert not project.lock.exists()

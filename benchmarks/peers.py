@@ -14,7 +14,6 @@ import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -87,20 +86,16 @@ class Contest:
         self._run("fp32", self.model, {"mode": "fp32"})
         return Entry("FP32", self._report("fp32"))
 
-    def convert(self, tool: str, python: str, script: str) -> Callable[[], Entry | None]:
-        """Run a peer now, and return the step that judges its graph, which keeps its own types and nodes."""
+    def peer(self, tool: str, python: str, script: str) -> Entry | None:
+        """The peer's graph goes to TensorRT with its own types and its own nodes."""
         name = tool.lower().replace(" ", "-")
         converted, log = self.work / f"{name}.onnx", self.work / f"{name}.convert.log"
         cost = timed([python, "-c", script, self.model, self.samples, converted], log)
-
-        def judge() -> Entry | None:
-            if not converted.exists():
-                print(f"{tool} failed:", *log.read_text().splitlines()[-3:], sep="\n  ", file=sys.stderr)
-                return None
-            self._run(name, converted, {"default": "as-is", "fuse_layernorm": False})
-            return Entry(tool, self._report(name), *cost)
-
-        return judge
+        if not converted.exists():
+            print(f"{tool} failed:", *log.read_text().splitlines()[-3:], sep="\n  ", file=sys.stderr)
+            return None
+        self._run(name, converted, {"default": "as-is", "fuse_layernorm": False})
+        return Entry(tool, self._report(name), *cost)
 
     def time_once(self, entry: Entry) -> None:
         """Engines may load side by side; each has the GPU to itself while it is timed."""
@@ -158,18 +153,19 @@ def main() -> None:
     parser.add_argument("--autocast", metavar="PYTHON", help="a Python with nvidia-modelopt[onnx]")
     parser.add_argument("--turns", type=int, default=3, help="timings of each engine; the middle one is shown")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="a new folder for the graphs, locks and reports")
-    parser.add_argument("--jobs", type=int, default=1, help="work side by side, which lengthens only our tool time")
+    parser.add_argument("--jobs", type=int, default=1, help="work side by side, which lengthens the tool times")
     parser.add_argument("--max-seconds", type=float, default=1800, help="the budget of each search")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         work = (args.keep or Path(scratch) / "work").absolute()
         work.mkdir(parents=True)
         contest = Contest(args.model_dir.absolute(), work, args.metric)
-        steps = [contest.fp32, contest.convert("ONNX Runtime converter", sys.executable, ONNX_RUNTIME)]
-        steps += [contest.convert("ModelOpt AutoCast", args.autocast, AUTOCAST)] if args.autocast else []
-        steps += [partial(contest.ours, limit, args.max_seconds) for limit in args.limits]
+        steps = [partial(contest.ours, limit, args.max_seconds) for limit in args.limits]
+        steps += [partial(contest.peer, "ModelOpt AutoCast", args.autocast, AUTOCAST)] if args.autocast else []
+        steps += [partial(contest.peer, "ONNX Runtime converter", sys.executable, ONNX_RUNTIME), contest.fp32]
         with ThreadPoolExecutor(args.jobs) as pool:
             entries = list(filter(None, pool.map(lambda step: step(), steps)))
+        with ThreadPoolExecutor(2 * args.jobs) as pool:
             list(pool.map(contest.time_once, [e for e in entries if e.report["evidence"] == "engine"] * args.turns))
         show(entries, args.metric)
 

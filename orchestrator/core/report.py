@@ -67,7 +67,7 @@ class PlanSummary(Record):
 
 
 class TensorRange(Record):
-    """The largest magnitude of a node's result in FP32, over the calibration samples."""
+    """The largest magnitude of a node's result in FP32, over all samples."""
 
     node: str
     max_abs: float | None

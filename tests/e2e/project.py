@@ -11,6 +11,7 @@ import onnx
 import yaml
 
 import orchestrator
+from tests.e2e.forks import run_forked
 from tests.engine.support import STAND_IN, model, noise
 
 ROOT = Path(__file__).parents[2]
@@ -37,7 +38,9 @@ def stand_in_gpu(version="rtx-1.4", **settings):
     worker = os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")
     variables = {f"STANDIN_{name.upper()}": str(value) for name, value in {"bus": worker, **settings}.items()}
     path = os.pathsep.join(filter(None, [str(STAND_IN), os.environ.get("PYTHONPATH")]))
-    return {"PYTHONPATH": path, "STANDIN_VERSION": version, **variables}
+    # What a machine offers is remembered by its CUDA variables, among other things.
+    machine = str([version, *(settings.get(name) for name in ("capability", "refuses"))])
+    return {"PYTHONPATH": path, "STANDIN_VERSION": version, "CUDA_STAND_IN": machine, **variables}
 
 
 class Project:
@@ -70,16 +73,14 @@ class Project:
         self.sections = {key: value for key, value in (self.sections | sections).items() if value is not None}
         self.recipe.write_text(yaml.safe_dump(self.sections, sort_keys=False), encoding="utf-8")
 
-    def command(self, *words, env=None):
-        variables = {key: value for key, value in os.environ.items() if not key.startswith("TRT_RECIPE_")}
-        return subprocess.run(
-            [*COMMAND, *map(str, words)],
-            cwd=self.folder,
-            env=variables | (env or {}),
-            capture_output=True,
-            encoding="utf-8",
-            check=False,
-        )
+    def command(self, *words, env=None, fresh=False):
+        """`fresh` starts a new interpreter, for a test of what happens at its start."""
+        variables = {key: value for key, value in os.environ.items() if not key.startswith("TRT_RECIPE_")} | (env or {})
+        words = list(map(str, words))
+        if not fresh:
+            return run_forked(words, self.folder, variables)
+        options = {"capture_output": True, "encoding": "utf-8"}
+        return subprocess.run([*COMMAND, *words], cwd=self.folder, env=variables, check=False, **options)
 
     def report(self, *flags, command="run", env=None):
         """Run the real command, and return what it prints under --json."""

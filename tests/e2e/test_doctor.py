@@ -15,5 +15,5 @@ def test_a_clash_of_packages_comes_with_its_fix(tmp_path):
     for name in ("onnxruntime", "onnxruntime_gpu"):
         (folder := tmp_path / f"site/{name}-1.20.dist-info").mkdir(parents=True)
         (folder / "METADATA").write_text(f"Name: {name}\nVersion: 1.20\n")
-    done = Project(tmp_path).command("doctor", env={"PYTHONPATH": str(tmp_path / "site")})
+    done = Project(tmp_path).command("doctor", env={"PYTHONPATH": str(tmp_path / "site")}, fresh=True)
     assert done.returncode == 1 and "Fix: pip uninstall -y onnxruntime onnxruntime-gpu" in done.stdout

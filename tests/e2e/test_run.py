@@ -100,8 +100,8 @@ def test_a_change_reruns_exactly_what_depends_on_it_and_plan_says_why(warm, chan
 
 def test_a_cached_run_loads_no_heavy_library(first_run):
     project, _ = first_run
-    project.report(env=NO_GPU)
-    done = project.command("run", "tiny.yaml", env=NO_GPU | {"PYTHONPROFILEIMPORTTIME": "1"})
+    project.command("run", "tiny.yaml", env=NO_GPU, fresh=True)
+    done = project.command("run", "tiny.yaml", env=NO_GPU | {"PYTHONPROFILEIMPORTTIME": "1"}, fresh=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "pydantic" in imported
     assert not imported & {"numpy", "onnx", "onnx_ir", "onnxruntime", "jinja2", "PIL", "fsspec"}
@@ -134,8 +134,7 @@ def test_on_a_gpu_the_engine_decides_and_another_tensorrt_rebuilds(tmp_path):
         "overrides.not-violated",
     ]
     assert report["latency_ms"]["median"] > 0 < report["fp32_latency_ms"]["median"]
-    # The stand-in's files are the same for every version, so something else has to make the host be asked again.
-    upgraded = project.report("--set", "acceptance.min_speedup=9", env=stand_in_gpu("rtx-1.7") | {"CUDA_NEW": "1"})
+    upgraded = project.report("--set", "acceptance.min_speedup=9", env=stand_in_gpu("rtx-1.7"))
     assert outcome(upgraded) == ("fail", "engine", 1)
     assert {"build", "validate"} <= ran(upgraded)
     assert not ran(upgraded) & {"prepare", "samples", "reference", "plan", "ranges"}

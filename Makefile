@@ -12,7 +12,7 @@ test: $(VENV)/has-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -q -n 3 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n 3 --dist loadfile
 
 format: $(VENV)/has-dev
 	$(BIN)/ruff check --fix .

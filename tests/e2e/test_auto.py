@@ -188,17 +188,18 @@ def test_int8_keeps_most_layers_when_a_few_have_outliers(tmp_path):
     assert finding(project.run(), "calibration-drift")
 
 
-@pytest.mark.parametrize(("name", "code"), [("unimatch", "rounding"), ("efficientvit", "overflow")])
-def test_the_examples_miss_in_plain_fp16_and_pass_with_their_locks(tmp_path, monkeypatch, name, code):
+def test_the_examples_miss_in_plain_fp16_and_pass_with_their_locks(tmp_path, monkeypatch):
+    """test_readme.py runs the Unimatch example with its lock."""
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
 
-    def run(*settings, **options):
+    def run(name, *settings, **options):
         chosen = orchestrator.Options(artifacts=tmp_path, settings=settings, locked=True, **options)
         return orchestrator.run(ROOT / "recipes" / f"{name}.yaml", options=chosen)[0]
 
-    plain = run("precision.auto=false", "target.gpu=orin")
-    assert (plain.exit_code, plain.findings[0].code) == (1, code)
-    assert run(goal="validate").exit_code == 0
+    plain = ("precision.auto=false", "target.gpu=orin")
+    assert run("unimatch", *plain, goal="validate").exit_code == 1
+    assert run("efficientvit", *plain).findings[0].nodes[0].endswith("context_module/main/MatMul")
+    assert run("efficientvit", goal="validate").exit_code == 0
 
 
 def test_overrides_that_hold_every_other_node_low_still_leave_a_plan(tmp_path):

@@ -5,14 +5,17 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from orchestrator.core.findings import listing
-from orchestrator.interop.importers.command import Flag
-from orchestrator.interop.importers.draft import Draft, literal
+from orchestrator.interop.importers.command import STANDS_FOR_MORE, Flag
+from orchestrator.interop.importers.draft import Draft, Entry, literal
 from orchestrator.recipe.spellings import PRECISION_ALIASES, parse_shape
 from orchestrator.recipe.yamlfile import typed
 
 Shapes = dict[str, list[int]]
 _HARDWARE = {"none": "none", "ampere+": "ampere-plus", "ampereplus": "ampere-plus"}
 _HARDWARE["samecomputecapability"] = "same-compute-capability"
+_SYSTEM_LIBRARY = re.compile(
+    r"(^|/)lib(gomp|i?omp|\w*malloc|[atl]san|stdc\+\+|GL|cud|cublas|nvinfer(_plugin)?\.)[^/]*$"
+)
 
 
 def pairs(flag: Flag, items: Iterable[str]) -> dict[str, str]:
@@ -109,6 +112,21 @@ def constraints(draft: Draft, flag: Flag | None, pinned: bool, spelling: str) ->
         draft.notes.append("With `prefer`, TensorRT could drop a layer's type. The recipe enforces and audits them.")
     if flag and flag not in draft.skipped and not (level == "obey" and draft.get("precision.overrides")):
         draft.skip(flag, "overrides are always obeyed")
+
+
+def variables(draft: Draft) -> None:
+    """Preloading a library is the older way to give TensorRT a plugin."""
+    for variable in draft.command.variables:
+        if variable.name != "LD_PRELOAD":
+            draft.skip(variable, "a recipe sets no variables; set it where you run trt-recipe, if it is needed")
+            continue
+        for library in re.split(r"[: ]+", variable.values[0]):
+            if not library or STANDS_FOR_MORE.fullmatch(library) or _SYSTEM_LIBRARY.search(library):
+                draft.skip(variable, f"{library!r} is not taken for a plugin; preload it where you run trt-recipe")
+                continue
+            given = draft.entries.get("builder.plugins", Entry([], (), ""))
+            plugins = list(dict.fromkeys([*given.value, draft.path(library)]))
+            draft.put("builder.plugins", plugins, *given.flags, variable)
 
 
 def builder(draft: Draft, level: Flag | None, hardware: Flag | None, portable: Flag | None) -> None:

@@ -8,8 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from orchestrator.core.errors import InputError
-from orchestrator.interop.importers.command import Command, Flag
+from orchestrator.interop.importers.command import STANDS_FOR_MORE, UNKNOWN, Command, Flag, FlagError
 from orchestrator.recipe.document import dotted, shorten
 from orchestrator.recipe.model import AS_WRITTEN, RECIPE_VERSION, Recipe
 from orchestrator.recipe.suggest import nearest
@@ -31,6 +30,7 @@ class Draft:
         """By `section.key`."""
         self.skipped: dict[Flag, list[str]] = {}
         self.notes: list[str] = []
+        self.files: list[str] = []
         self._prefix = prefix
         self._asked: set[str] = set()
 
@@ -46,8 +46,10 @@ class Draft:
 
     def switch(self, *names: str) -> Flag | None:
         flag = self.last(*names)
-        if flag and flag.values:
+        if flag and not all(map(STANDS_FOR_MORE.fullmatch, flag.values)):
             raise flag.error(f"{flag.name} takes no value", "Remove what follows it.")
+        while flag and flag.values:
+            self.skip(Flag(flag.values.pop()), UNKNOWN)
         return flag
 
     def put(self, key: str, value: Any, *flags: Flag | None, comment: str = "") -> None:
@@ -63,7 +65,8 @@ class Draft:
     def path(self, text: str) -> str:
         """A shell variable that was not expanded stays a variable, with a default so that the recipe loads."""
         text = text.replace("\\", "/")
-        if is_relative(text) and not text.startswith("$"):
+        self.files.append(text)
+        if is_relative(text) and not text.startswith(("$", "<")):
             text = str(PurePosixPath(self._prefix, text))
         return re.sub(r"\$\{(\w+)\}|\$(\w+)|\$\{", _variable, text)
 
@@ -94,10 +97,11 @@ class Draft:
         except ValidationError as error:
             detail = error.errors()[0]
             key = dotted(detail["loc"][:2])
-            culprits = [entry.comment for name, entry in self.entries.items() if name.startswith(key)]
+            culprits = [entry for name, entry in self.entries.items() if name.startswith(key)]
             problem = shorten(detail["msg"].removeprefix("Value error, "), 300)
             where = shorten(dotted(detail["loc"]))
-            raise InputError(f"{' '.join(culprits)} gives no valid {where}: {problem}.", "Correct the flag.") from None
+            message = f"{' '.join(entry.comment for entry in culprits)} gives no valid {where}: {problem}."
+            raise FlagError(message, "Correct the flag.", [flag for each in culprits for flag in each.flags]) from None
 
 
 def literal(text: str) -> str:

@@ -1,15 +1,19 @@
 """Turns a command into the text of a commented recipe."""
 
+import re
 import textwrap
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from pathlib import PurePosixPath
 from typing import Any
 
 import yaml
 
-from orchestrator.interop.importers import polygraphy, trtexec
-from orchestrator.interop.importers.command import parse_command
+from orchestrator.interop.importers import common, polygraphy, trtexec
+from orchestrator.interop.importers.command import UNKNOWN, Command, FlagError, parse_command
 from orchestrator.interop.importers.draft import Draft, Entry
+from orchestrator.interop.importers.shell import PLACEHOLDER
+from orchestrator.recipe.document import shorten
 from orchestrator.recipe.model import RECIPE_VERSION, Recipe
 from orchestrator.recipe.names import safe_name
 
@@ -29,15 +33,15 @@ class Imported:
     """What the command did not do, though it seemed to."""
     placeholders: list[str]
     """Keys that a recipe needs and the command says nothing about."""
+    files: list[str] = field(default_factory=list)
+    """The paths that the recipe holds, as the command spells them."""
 
 
 def import_recipe(command: str, prefix: str = ".") -> Imported:
     """`prefix` leads from the folder that the recipe will be in to the one that the command's paths start from."""
-    draft = Draft(parse_command(command), prefix)
-    (trtexec if draft.command.tool == "trtexec" else polygraphy).translate(draft)
-    _add_what_is_missing(draft)
-    draft.check()
-    skipped = [(str(flag), reason) for flag in draft.command.flags for reason in draft.skipped.get(flag, [])]
+    draft = _translate(parse_command(command), prefix)
+    flags = dict.fromkeys([*draft.command.flags, *draft.skipped])
+    skipped = [(str(flag), reason) for flag in flags for reason in draft.skipped.get(flag, [])]
     return Imported(
         text="\n".join([*_header(draft, skipped), *_body(draft.entries)]) + "\n",
         stem=safe_name(PurePosixPath(draft.get("model.path")).stem).replace(".lock", "-lock"),
@@ -45,11 +49,44 @@ def import_recipe(command: str, prefix: str = ".") -> Imported:
         not_translated=skipped,
         notes=draft.notes,
         placeholders=[key for key, entry in draft.entries.items() if entry.comment.startswith("PLACEHOLDER")],
+        files=draft.files,
     )
 
 
+def _translate(command: Command, prefix: str) -> Draft:
+    """A flag that cannot be read is an error, unless its value is yet to be filled in: then it is listed."""
+    while True:
+        draft = Draft(deepcopy(command), prefix)
+        try:
+            (polygraphy if command.tool == "polygraphy" else trtexec).translate(draft)
+            _surroundings(draft)
+            _add_what_is_missing(draft)
+            draft.check()
+        except FlagError as error:
+            names = {flag.name for flag in error.flags if flag.unfilled} - {"--onnx"}
+            aside = {flag: UNKNOWN for flag in command.flags if flag.name in names and flag.unfilled}
+            if not aside:
+                raise
+            kept = [flag for flag in command.flags if flag not in aside]
+            command = replace(command, flags=kept, aside=[*command.aside, *aside.items()])
+        else:
+            return draft
+
+
+def _surroundings(draft: Draft) -> None:
+    common.variables(draft)
+    for flag, reason in draft.command.aside:
+        draft.skip(flag, reason)
+    if draft.command.wrapper:
+        draft.notes.append(f"What precedes the program was left out: {shorten(draft.command.wrapper, 1000)}")
+    for key, entry in draft.entries.items():
+        if re.search(PLACEHOLDER, str(entry.value)):
+            draft.entries[key] = replace(entry, comment=f"PLACEHOLDER: fill in what {entry.comment or key} left open")
+
+
 def _add_what_is_missing(draft: Draft) -> None:
-    draft.put("target.gpu", "auto", comment="or a name such as rtx-4090 or orin")
+    if "target.gpu" not in draft.entries:
+        draft.put("target.gpu", "auto", comment="or a name such as rtx-4090 or orin")
     if "validation.samples" not in draft.entries:
         comment = "PLACEHOLDER: random data is weak evidence. Give real inputs, such as data/*.npz"
         draft.put("validation.samples", {"random": 8}, comment=comment)

@@ -1,4 +1,4 @@
-"""trtexec's flags, of TensorRT 8 to 11, as recipe keys."""
+"""trtexec's flags, of TensorRT 8 to 11, and those of its twin `tensorrt_rtx`, as recipe keys."""
 
 import math
 import re
@@ -33,21 +33,28 @@ _NOT_TRANSLATED = {
     "an ONNX model always has an explicit batch; use `model.shapes`": "--explicitBatch --batch --maxBatch",
     "choose the GPU with CUDA_VISIBLE_DEVICES": "--device",
     "the recipe has no 4-bit types; for a model that is already quantised, use `precision.default: as-is`": "--int4",
+    "a recipe has no settings for how TensorRT-RTX compiles kernels at run time": (
+        "--runtimeCacheFile --specializeStrategyDS --rtxCudaGraphStrategy"
+    ),
+    "`target.gpu` says which GPU the engine is built for": "--useGpu --cpuOnly",
 }
 _SHAPE_FLAGS = ("--minShapes", "--optShapes", "--maxShapes")
 _METRICS = {"l1": "mean_abs", "l2": "rmse", "linf": "max_abs", "cos": "min_cosine"}
 
 
 def translate(draft: Draft) -> None:
-    model = draft.last("--onnx")
+    model, tool = draft.last("--onnx"), draft.command.tool
     if model is None:
-        raise InputError("The trtexec command has no --onnx=FILE.", "A recipe starts from the ONNX model. Add it.")
+        raise InputError(f"The {tool} command has no --onnx=FILE.", "A recipe starts from the ONNX model. Add it.")
     if draft.command.words:
-        raise InputError(f"trtexec takes no argument such as {draft.command.words[0]!r}.", "Start each flag with --.")
+        raise InputError(f"{tool} takes no argument such as {draft.command.words[0]!r}.", "Start each flag with --.")
     draft.put("model.path", draft.path(model.value), model)
     _shapes(draft)
-    common.precision(draft, draft.switch("--stronglyTyped"), best=draft.switch("--best"))
-    _pins(draft)
+    if tool == "tensorrt_rtx":
+        _rtx(draft)
+    else:
+        common.precision(draft, draft.switch("--stronglyTyped"), best=draft.switch("--best"))
+        _pins(draft)
     _io(draft)
     _builder(draft)
     _calibration(draft)
@@ -58,6 +65,22 @@ def translate(draft: Draft) -> None:
 
 def _items(flag: Flag) -> list[str]:
     return ",".join(flag.values).split(",")
+
+
+def _rtx(draft: Draft) -> None:
+    reason = "TensorRT-RTX takes every type from the model"
+    draft.put("target.runtime", "tensorrt-rtx", comment="tensorrt_rtx")
+    draft.put("precision.default", "as-is", draft.switch("--stronglyTyped"), comment=reason)
+    for flag in draft.all("--fp16", "--bf16", "--fp8", "--int8", "--best"):
+        draft.skip(flag, f"{reason}; to convert it, set `precision.default`")
+    for flag in draft.all("--layerPrecisions", "--layerOutputTypes", "--precisionConstraints"):
+        draft.skip(flag, f"{reason}; to pin nodes, set `precision.overrides`")
+    if capabilities := draft.last("--computeCapabilities"):
+        first, *others = [re.sub(r"(?i)^sm_?|\.", "", item) for item in _items(capabilities)]
+        if others:
+            draft.skip(capabilities, "an engine is built for one GPU; `matrix.targets` lists several")
+        else:
+            draft.put("target.gpu", f"sm_{first}", capabilities)
 
 
 def _shapes(draft: Draft) -> None:
@@ -177,13 +200,13 @@ def _inputs(draft: Draft) -> None:
         inputs = {name: paths if len(paths) > 1 else paths[0] for name, paths in files.items()}
         draft.put("validation.samples", {"inputs": inputs}, *flags, *draft.all("--refPair"))
     else:
-        draft.notes.append("trtexec ran on random data, which says little about accuracy on real inputs.")
+        draft.notes.append(f"{draft.command.tool} ran on random data, which says little about accuracy on real inputs.")
 
 
 def _accuracy(draft: Draft) -> None:
     threshold, algorithm = draft.last("--accuracyThreshold"), draft.last("--accuracyAlgorithm")
     if threshold is None:
-        draft.notes.append("trtexec compared no outputs: its PASSED only meant that the engine ran.")
+        draft.notes.append(f"{draft.command.tool} compared no outputs: its PASSED only meant that the engine ran.")
         return
     limit = common.number(threshold, threshold.value)
     metric = _METRICS.get(algorithm.value.lower() if algorithm else "l0")

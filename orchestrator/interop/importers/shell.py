@@ -1,0 +1,101 @@
+"""Splits pasted text into simple commands. It may come from sh, cmd, PowerShell, a log or a web page."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from orchestrator.core.errors import InputError
+
+MAX_LENGTH = 2**17
+USAGE = 'Give the whole command in quotes: trt-recipe import "trtexec --onnx=model.onnx --fp16".'
+FLAG = re.compile(r"--?[A-Za-z]")
+PROGRAM = re.compile(r"(?!-|\w+=)[!($%#]?(?:.*[/\\$#>])?(trtexec|tensorrt_rtx|polygraphy)(?:\.exe)?", re.IGNORECASE)
+PLACEHOLDER = r"<(?![\s<])(?:(?!\s-|\s\d>)[^<>|\n]){1,200}(?<!\s)>"
+"""`<path to engine>`, but not `<in >out`."""
+
+_TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\xa0", "\"\"'' ", "\u200b\ufeff")
+_LOG_LINE = re.compile(r"^[ \t]{0,80}(\[\d\d/\d\d/\d{4}-[\d:]+\]|\[[IWEV]\] ).*\n?", re.MULTILINE)
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_TOKEN = re.compile(
+    rf"""(?P<space>[ \t]+)
+    | (?P<line>\n)
+    | (?P<echo>&&&&[ ](?:RUNNING|PASSED|FAILED)[^#\n]{{0,200}}\#)
+    | (?P<comment>`\#[^`\n]*`|\#.*)
+    | (?!{PLACEHOLDER})(?P<redirection>[\d&*]?(?:>>?|<{{1,3}})(?:&[\d-]|[&|])?)
+    | (?P<operator>[|&;]+)
+    | (?P<word>(?:{_QUOTED}|{PLACEHOLDER}|\$\([^()\n]{{0,200}}\)|\\[ ]|[^\s"'|&;<>])+)""",
+    re.VERBOSE,
+)
+_NEXT_LINE_GOES_ON = re.compile(r"""\s*(?:["'\[]?--?[A-Za-z]|[#<>\d]|`#|[^\s=@]*(?::[^\\/\s]|\.onnx))""")
+
+
+@dataclass
+class Simple:
+    """One program's words, without its redirections."""
+
+    words: list[str] = field(default_factory=list)
+    echoed: bool = False
+    """Whether this is the line in which trtexec repeats its arguments."""
+
+
+def split(text: str) -> tuple[list[Simple], list[str]]:
+    """The commands, and the text of each comment."""
+    commands, comments, redirected = [Simple()], [], False
+    for kind, token in _tokens(_unwrap(text)):
+        if kind == "comment":
+            comments.append(token)
+        elif kind == "word":
+            word = _unquote(token)
+            # `>` also ends a prompt, and then a program or a flag follows it.
+            prompt = PROGRAM.fullmatch(word) and not any(map(FLAG.match, commands[-1].words))
+            if not redirected or prompt or FLAG.match(word):
+                commands[-1].words.append(word)
+        elif kind != "redirection":
+            commands.append(Simple(echoed=kind == "echo"))
+        redirected = kind == "redirection" and not re.search(r"&[\d-]", token)
+    return [command for command in commands if command.words], comments
+
+
+def _unwrap(text: str) -> str:
+    """Plain characters, without log lines and the marks of lines that were joined."""
+    if len(text) > MAX_LENGTH:
+        raise InputError(f"The command is longer than the limit of {MAX_LENGTH:,} characters.", USAGE)
+    text = re.sub(r"\r\n?", "\n", re.sub(r"\x1b\[[\d;]{0,20}m", "", text.translate(_TYPOGRAPHY)))
+    text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", _LOG_LINE.sub("", text))
+    if stray := next((char for char in text if not char.isprintable() and char not in "\t\n"), None):
+        raise InputError(f"The command holds the unprintable character U+{ord(stray):04X}.", "Delete it.")
+    text = re.sub(r"```(?:\w*\n)?|\A\s*`(?=[^`]*`\s*\Z)", "", text)
+    text = re.sub(r"^[ \t]{0,80}(?:@?rem |::)", "# ", text, flags=re.MULTILINE | re.IGNORECASE)
+    if re.search(r"^(>>?|More\?) +--?[A-Za-z]", text, re.MULTILINE):  # the prompts of continued lines
+        text = re.sub(r"\n(>>?|More\?) ", "\n ", text)
+    # sh, cmd and PowerShell each continue a line in their own way, and a web page may have lost the line's end.
+    flattened = r"(?<!\S)[\\^`](?=[ \t]+\S)|[\\^`](?=[ \t]{0,80}(?:--[A-Za-z]|\Z)|[ \t]{1,80}(?:#|-[A-Za-z]))"
+    return re.sub(flattened, _unless_closing, text)
+
+
+def _unless_closing(match: re.Match[str]) -> str:
+    """A backtick may end an inline comment instead."""
+    before = match.string[max(match.start() - 200, 0) : match.start()]
+    return match[0] if match[0] == "`" and re.search(r"`#[^`\n]*\Z", before) else " "
+
+
+def _tokens(text: str) -> Iterator[tuple[str, str]]:
+    position, continued = 0, False
+    while position < len(text):
+        match = _TOKEN.match(text, position)
+        if not match or not match.lastgroup:
+            raise InputError("The command has a quote that is never closed.", USAGE)
+        kind, token, position = match.lastgroup, match[0], match.end()
+        if kind == "word" and (mark := re.search(r"[\\^`] ?\Z", token)) and re.match(" *\n", text[position:][:80]):
+            token, continued = token[: mark.start()], True
+        elif kind == "line":
+            goes_on = continued or _NEXT_LINE_GOES_ON.match(text[position : position + 400])
+            kind, continued = "space" if goes_on else kind, False
+        if token and kind != "space":
+            yield kind, token
+
+
+def _unquote(word: str) -> str:
+    """A backslash escapes only what a shell would need escaped, so that Windows paths keep theirs."""
+    word = re.sub(_QUOTED, lambda match: re.sub(r"[\\^`][ \t]{0,80}\n", " ", match[0][1:-1]), word)
+    return re.sub(r"[\t\n]", " ", re.sub(r"\\([*\[\]() ])", r"\1", word))

@@ -1,16 +1,17 @@
 """The `trt-recipe` command, and the one place where errors become messages and exit codes."""
 
-import io
-import os
 import sys
 from importlib import import_module
 from typing import Annotated
 
 import typer
 
-from orchestrator.core.errors import TrtRecipeError
+from orchestrator.cli.streams import tolerant_streams
+from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
 from orchestrator.core.version import __version__
 
+_CLOSED_PIPE = 141
+"""What a shell shows for a program that SIGPIPE ended."""
 _COMMANDS = {
     "run": "run:run",
     "build": "run:build",
@@ -55,16 +56,40 @@ def make_app(wanted: str | None = None) -> typer.Typer:
 
 
 def dispatch(app: typer.Typer) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+    with tolerant_streams() as lost:
+        code = _exit_code(app)
+    if lost and isinstance(lost[0], BrokenPipeError):
+        code = _CLOSED_PIPE
+    elif lost:
+        with tolerant_streams():
+            code = _refuse(_failed_io("standard output cannot be written", lost[0]))
+    sys.exit(code)
+
+
+def _exit_code(app: typer.Typer) -> str | int | None:
+    """Python ends with 1 on an exception, and that would be taken for a miss."""
     try:
         app(prog_name="trt-recipe")
+    except SystemExit as ended:
+        return ended.code
     except TrtRecipeError as error:
-        from orchestrator.report.wording import printable_lines
+        return _refuse(error)
+    except OSError as error:
+        return _refuse(_failed_io(str(error.filename or "a file cannot be used"), error))
+    except Exception as error:  # noqa: BLE001
+        import traceback
 
-        typer.echo("\n".join(printable_lines(f"error: {error}")), err=True)
-        sys.exit(error.exit_code)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(141)
+        traceback.print_exc()
+        return _refuse(EngineError(f"{type(error).__name__} is a bug in trt-recipe.", "Report the text above."))
+    return 0
+
+
+def _failed_io(subject: str, error: OSError) -> InputError:
+    return InputError(f"{subject}: {error.strerror or error}.", "Check the free space and the permissions there.")
+
+
+def _refuse(error: TrtRecipeError) -> int:
+    from orchestrator.report.wording import printable_lines
+
+    typer.echo("\n".join(printable_lines(f"error: {error}")), err=True)
+    return error.exit_code

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.core.errors import InputError
+from orchestrator.cli import new_recipe
 
 if TYPE_CHECKING:
     from orchestrator.interop.importers.recipe_text import Imported
 
 
 def import_command(
-    command: Annotated[str, typer.Argument(help="A trtexec, polygraphy run or polygraphy convert command, in quotes.")],
+    command: Annotated[str, typer.Argument(help="A trtexec, tensorrt_rtx or polygraphy command, in quotes.")],
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="FILE", help="Default: <model>.yaml in this folder.")
     ] = None,
@@ -25,7 +25,8 @@ def import_command(
 
     imported = import_recipe(command, _way_back(output.parent) if output else ".")
     path = output or Path(f"{imported.stem}.yaml")
-    _write(path, imported.text, force)
+    new_recipe.check_place(path, force, imported.files)
+    new_recipe.write(path, imported.text)
     _summarise(imported, path)
 
 
@@ -35,16 +36,6 @@ def _way_back(folder: Path) -> str:
         return Path(os.path.relpath(Path.cwd(), folder.resolve())).as_posix()
     except ValueError:  # another drive
         return Path.cwd().as_posix()
-
-
-def _write(path: Path, text: str, force: bool) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if path.exists() and not force:
-            raise InputError(f"{path} already exists.", "Add --force to replace it, or name another with --output.")
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.", "Name another file with --output.") from None
 
 
 def _summarise(imported: "Imported", path: Path) -> None:

@@ -1,13 +1,12 @@
 """`trt-recipe init`: write a first recipe for a model."""
 
-import os
 import shlex
 from pathlib import Path, PurePosixPath
 from typing import Annotated
 
 import typer
 
-from orchestrator.cli import flags
+from orchestrator.cli import flags, new_recipe
 from orchestrator.cli.output import live_progress
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.options import Options
@@ -36,11 +35,14 @@ def init(
     if more and not samples:  # After --samples, these are the rest of a glob that the shell expanded.
         raise InputError(f"`init` takes one model, and {more[0]} follows it.", "Put --samples before the inputs.")
     path = output or Path(safe_name(PurePosixPath(model).stem).replace(".lock", "-lock") + ".yaml")
-    _check_place(path, force)
+    sources = [*(samples or []), *(more or [])]
+    _check_name(path)
+    new_recipe.check_place(path, force, [model, *sources])  # before the measurements, which may take minutes
     with live_progress() as progress:
         workspace = Workspace(Options(artifacts=artifacts), progress)
-        draft = draft_recipe(workspace, model, [*(samples or []), *(more or [])], path)
-    _write(path, recipe_text(draft), force)
+        draft = draft_recipe(workspace, model, sources, path)
+    new_recipe.check_place(path, force, [])
+    new_recipe.write(path, recipe_text(draft))
     for name, gate in draft.gates.items():
         limits = ", ".join(f"{metric} {limit:g}" for metric, limit in gate.limits.items())
         typer.echo(printable(f"Proposed for {name}: {limits}. {gate.basis}"))
@@ -49,18 +51,6 @@ def init(
     typer.echo(printable(f"Wrote {path}. Review it, then: trt-recipe run {shlex.quote(str(path))}"))
 
 
-def _check_place(path: Path, force: bool) -> None:
-    """Before the measurements, which may take minutes."""
+def _check_name(path: Path) -> None:
     if path.suffix.lower() not in (".yaml", ".yml") or path.stem.lower().endswith(".lock"):
         raise InputError(f"{path} cannot be a recipe's name.", "End it in .yaml, and not in .lock.yaml.")
-    if os.path.lexists(path) and not force:
-        raise InputError(f"{path} already exists.", "Add --force to replace it, or name another with --output.")
-
-
-def _write(path: Path, text: str, force: bool) -> None:
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("w" if force else "x", encoding="utf-8") as file:
-            file.write(text)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error.strerror}.", "Name another file with --output.") from None

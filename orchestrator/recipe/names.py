@@ -1,5 +1,6 @@
 """Names that become folders of results, on any system."""
 
+import os
 import re
 
 _MAX_BYTES = 100
@@ -21,4 +22,8 @@ def check_name(text: str) -> str:
             f"{text[:_MAX_BYTES]!r} cannot name a folder of results. Use at most {_MAX_BYTES} letters, digits, "
             "spaces, - and _, with dots only inside"
         )
+    try:
+        os.fsencode(text)
+    except UnicodeEncodeError:
+        raise ValueError(f"{text!r} cannot name a folder in this locale. Set PYTHONUTF8=1, or use ASCII") from None
     return text

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, TiffImagePlugin
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import TensorSpec
@@ -14,6 +14,8 @@ from orchestrator.samples.store import Array
 MAX_PIXELS = MAX_IMAGE_SIDE**2
 # Pillow goes by content, not by extension, and some of its other decoders start programs.
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF", "WEBP", "GIF", "PPM")
+_SIGNED = 2
+"""TIFF's sample format for signed integers."""
 
 
 def read_image(path: Path, spec: TensorSpec, steps: Preprocessing) -> Array:
@@ -43,7 +45,12 @@ def channels_last(spec: TensorSpec, steps: Preprocessing) -> bool:
 def _decode(path: Path, grey: bool) -> Image.Image:
     with reading(path, "an image"), Image.open(path, formats=_FORMATS) as opened:
         _check_pixels(opened.height, opened.width, path)
+        tags = dict(opened.tag_v2) if isinstance(opened, TiffImagePlugin.TiffImageFile) else {}
         image = ImageOps.exif_transpose(opened)
+        if image.mode == "I" and 32 in tags.get(TiffImagePlugin.BITSPERSAMPLE, ()):
+            # These have no usual range, so they stay as they are. Pillow holds unsigned ones as signed.
+            signed = _SIGNED in tags.get(TiffImagePlugin.SAMPLEFORMAT, ())
+            return Image.fromarray(np.asarray(image).view(np.int32 if signed else np.uint32).astype(np.float32))
         if image.mode.startswith("I"):
             # 16 bits go onto the scale of 8, as floats, so that one `scale` serves both and no level is lost.
             return Image.fromarray(np.asarray(image, np.float32) / np.float32(257))

@@ -3,16 +3,18 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.record import Record
 from orchestrator.core.tensors import SampleIndex
-from orchestrator.recipe.paths import composed, expand, resolve
+from orchestrator.recipe.paths import composed, entries, expand, is_folder, natural_key, resolve, tree
 from orchestrator.recipe.sources import SampleSource
 
-IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
+IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
+SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
 
 
 class Split(Record):
@@ -36,20 +38,18 @@ def source_files(source: SampleSource, base: Path) -> dict[str, Path]:
     if source.loader:
         script, _ = loader_script(source.loader, base)
         files[f"loader: {script.name}"] = script
-        depends = _find(source.depends, base, "file for the loader's depends", _all_files, lambda _: True)
+        depends = _find(source.depends, base, "file for the loader's depends", partial(_depended_on, base))
         files |= {f"depends: {label}": path for label, path in depends.items()}
     return files
 
 
 def sample_files(patterns: Sequence[str], base: Path) -> dict[str, Path]:
-    suffixes = (".npz", ".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
-    return _find(patterns, base, "sample file", lambda folder: _contents(folder, suffixes), _not_a("output"))
+    return _data_files(patterns, base, "sample file", SAMPLE_SUFFIXES, "output")
 
 
 def output_files(patterns: Sequence[str], base: Path) -> dict[str, Path]:
     """The files of stored outputs. Their order is that of the samples."""
-    suffixes = (".npz", ".npy", ".pb")
-    return _find(patterns, base, "output file", lambda folder: _contents(folder, suffixes), _not_a("input"))
+    return _data_files(patterns, base, "output file", (".npz", ".npy", ".pb"), "input")
 
 
 def loader_script(loader: str, base: Path) -> tuple[Path, str]:
@@ -63,13 +63,10 @@ def loader_script(loader: str, base: Path) -> tuple[Path, str]:
     return script, function
 
 
-def _find(
-    patterns: Sequence[str], base: Path, what: str, inside: Callable[[Path], list[Path]], keep: Callable[[Path], bool]
-) -> dict[str, Path]:
+def _find(patterns: Sequence[str], base: Path, what: str, search: Callable[[str], list[Path]]) -> dict[str, Path]:
     paths: list[Path] = []
     for pattern in patterns:
-        found = [file for match in expand(base, pattern) for file in (inside(match) if match.is_dir() else [match])]
-        found = [file for file in found if keep(file)]
+        found = search(pattern)
         if not found:
             raise InputError(
                 f"No {what} matches '{pattern}' (looked for {resolve(base, pattern)}).",
@@ -85,29 +82,55 @@ def _labelled(paths: Iterable[Path]) -> dict[str, Path]:
     """Label by the part of each path below the folder that they all share."""
     plain = {Path(os.path.normpath(path)): path for path in paths}
     root = os.path.commonpath([path.parent for path in plain]) if plain else ""
-    labels = {_printable(name.relative_to(root).as_posix()): path for name, path in plain.items()}
+    labels = {printable_name(name.relative_to(root).as_posix()): path for name, path in plain.items()}
     if len(labels) < len(plain):
         raise InputError(f"Two files in {root} differ only in how an accent is stored.", "Remove or rename one.")
     return labels
 
 
-def _printable(name: str) -> str:
+def printable_name(name: str) -> str:
     return composed(os.fsencode(name).decode("utf-8", "backslashreplace"))
 
 
-def _not_a(role: str) -> Callable[[Path], bool]:
+def suffix_of(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122  (a Path for each name would slow down cached runs)
+
+
+def is_test_data(name: str, role: str) -> bool:
     """A `test_data_set` folder holds inputs and outputs side by side."""
-    return lambda path: not re.fullmatch(rf"{role}_\d+\.pb", path.name)
+    return re.fullmatch(rf"{role}_\d+\.pb", name) is not None
 
 
-def _all_files(folder: Path) -> list[Path]:
-    return [path for path in expand(folder, "**") if path.is_file() and "__pycache__" not in path.parts]
-
-
-def _contents(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+def contents(folder: Path, suffixes: Sequence[str]) -> list[Path]:
     """A folder's own tensor files, else its subfolders'. JSON comes last: beside other data it is only notes."""
     for wanted in (suffixes, (".json",)):
-        for depth in ("*", "**"):
-            if found := [path for path in expand(folder, depth) if path.suffix.lower() in wanted and not path.is_dir()]:
+        for folders in ([folder], tree(folder)):
+            if found := [path for inner in folders for path in _files_in(inner, wanted)]:
                 return found
     return []
+
+
+def _files_in(folder: Path, suffixes: Sequence[str]) -> list[Path]:
+    named = (entry for entry in entries(folder) if suffix_of(entry.name) in suffixes)
+    return [folder / entry.name for entry in named if not entry.name.startswith(".") and not is_folder(entry)]
+
+
+def _data_files(patterns: Sequence[str], base: Path, what: str, suffixes: Sequence[str], other: str) -> dict[str, Path]:
+    def search(pattern: str) -> list[Path]:
+        found: list[Path] = []
+        for match in expand(base, pattern):
+            found += sorted(contents(match, suffixes), key=natural_key) if is_folder(match) else [match]
+        return [path for path in found if not is_test_data(path.name, other)]
+
+    return _find(patterns, base, what, search)
+
+
+def _depended_on(base: Path, pattern: str) -> list[Path]:
+    found: list[Path] = []
+    for match in expand(base, pattern, aliases=True):
+        if is_folder(match):
+            inside = expand(match, "**", aliases=True)
+            found += [path for path in inside if path.is_file() and "__pycache__" not in path.parts]
+        else:
+            found.append(match)
+    return found

@@ -1,3 +1,5 @@
+import struct
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -38,6 +40,35 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6
     colour().save(tmp_path / "a.JPG", exif=exif)
     assert load(tmp_path, ".", ANY)[1][0]["x"].shape == (1, 3, 6, 4)
+
+
+@pytest.mark.parametrize("name", ["a.jfif", "a.JPE"])
+def test_other_names_of_jpeg(tmp_path, name):
+    colour().save(tmp_path / name, "JPEG", quality=100)
+    assert load(tmp_path, ".", ANY)[1][0]["x"][0, :, 0, 0] == pytest.approx([10, 20, 30], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "pixel"),
+    [
+        ("a.tif", np.int32(100_000), 100_000),
+        ("a.tif", np.int32(-7), -7),
+        ("a.tif", np.float32(0.25), 0.25),
+        ("a.tif", np.uint16(514), 2),
+        ("a.pgm", np.int32(514), 2),  # Stored with 16 bits, and opened with 32.
+    ],
+)
+def test_only_16_bits_are_rescaled(tmp_path, name, value, pixel):
+    Image.fromarray(np.full((4, 6), value)).save(tmp_path / name)
+    assert load(tmp_path, {"files": ".", "resize": "2x3"}, ANY)[1][0]["x"][0, 0, 0, 0] == pixel
+
+
+def test_an_unsigned_32_bit_tiff_does_not_wrap(tmp_path):
+    path = tmp_path / "a.tif"
+    Image.fromarray(np.full((4, 6), 3_000_000_000, np.uint32).view(np.int32)).save(path)
+    signed, unsigned = (struct.pack("<HHIH", 339, 3, 1, sample_format) for sample_format in (2, 1))
+    path.write_bytes(path.read_bytes().replace(signed, unsigned))
+    assert load(tmp_path, ".", ANY)[1][0]["x"][0, 0, 0, 0] == 3e9
 
 
 def test_normalisation_follows_the_channel_order(tmp_path):

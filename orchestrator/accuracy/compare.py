@@ -1,6 +1,7 @@
 """Compares a candidate's outputs with the reference's, one sample at a time."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from pathlib import Path
@@ -15,7 +16,7 @@ from orchestrator.accuracy.metrics import ErrorCounts, Errors
 from orchestrator.accuracy.pictures import draw
 from orchestrator.accuracy.task_metrics import end_point_errors, mean_iou, top_k_agreement
 from orchestrator.core.errors import InputError
-from orchestrator.core.measurements import Comparison, OutputError, Pictures
+from orchestrator.core.measurements import Comparison, Coverage, OutputError, Pictures
 from orchestrator.recipe.acceptance import LOWER_LIMITS, Boxes, Mask
 from orchestrator.recipe.paths import resolve
 from orchestrator.samples.store import Array, Tensors
@@ -134,6 +135,7 @@ class _Tally:
         self._counts = ErrorCounts()
         self._fault: _Fault | None = None
         self._had_elements = False
+        self._coverage: Counter[str] = Counter()
 
     @property
     def relative_error(self) -> float:
@@ -166,11 +168,19 @@ class _Tally:
     def _measure(self, sample: _Sample) -> dict[str, float]:
         expected, actual = sample.reference[self.name], sample.candidate[self.name]
         keep = np.asarray(np.isfinite(expected))
+        selected = expected.size
         if self._mask:
-            keep &= masks.select(self._mask, self.name, sample.reference, sample.inputs)
+            chosen = masks.select(self._mask, self.name, sample.reference, sample.inputs)
+            keep, selected = keep & chosen, int(np.count_nonzero(chosen))
         errors = Errors(expected.ravel(), actual.ravel()) if keep.all() else Errors(expected[keep], actual[keep])
         self._counts.add(errors)
         self._had_elements |= expected.size > 0
+        self._coverage.update(
+            elements=selected,
+            not_finite=selected - errors.size,
+            not_finite_samples=int(selected > 0 and errors.size == 0),
+            single_samples=int(errors.size == 1),
+        )
         values = errors.metrics(self._parameters)
         if errors.size:
             self._magnitudes.append((errors.reference_max_abs, errors.reference_mean_abs))
@@ -201,8 +211,12 @@ class _Tally:
 
     def _find_gap(self) -> _Fault | None:
         """A gate that saw nothing has proven nothing."""
-        if self._had_elements and not self._magnitudes:
-            cause = "the mask selects no element" if self._mask else "the reference has no finite element"
+        if not self._had_elements:
+            cause = "it has no element"
+        elif not self._coverage["elements"]:
+            cause = "the mask selects no element"
+        elif not self._magnitudes:
+            cause = "the reference has no finite element"
         elif self._boxes and "min_box_agreement" not in self._worst:
             cause = f"no box reaches the score {self._boxes.min_score:g}"
         else:
@@ -228,4 +242,5 @@ class _Tally:
             reference_mean_abs=max((mean for _, mean in self._magnitudes), default=None),
             histogram=self._counts.histogram(),
             pictures=pictures,
+            coverage=None if self._fault else Coverage(**self._coverage),
         )

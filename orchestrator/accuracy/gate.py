@@ -105,6 +105,13 @@ def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | No
     return checks
 
 
+def judged_checks(gates: Mapping[str, OutputGate], comparison: Comparison) -> list[Check]:
+    """The checks that speak of the plan. That the samples held nothing to judge is not its fault."""
+    unjudged = {name for name, error in comparison.outputs.items() if error.unjudged}
+    checks = accuracy_checks(gates, comparison)
+    return [check for check in checks if check.value is not None or check.name.rpartition(".")[0] not in unjudged]
+
+
 def _thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:
     for key in (*UPPER_LIMITS, *LOWER_LIMITS):
         if (limit := getattr(gate, key)) is not None:

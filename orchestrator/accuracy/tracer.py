@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from orchestrator.accuracy.blame import Blame, Observation, trace_blame, traced_tensors
 from orchestrator.accuracy.compare import compare
-from orchestrator.accuracy.gate import accuracy_checks, error_ratio, metric_parameters
+from orchestrator.accuracy.gate import error_ratio, judged_checks, metric_parameters
 from orchestrator.accuracy.proposal import Proposal
 from orchestrator.accuracy.workbench import Workbench
-from orchestrator.core.measurements import Check, Comparison
+from orchestrator.core.measurements import Comparison
 from orchestrator.core.record import Record
 from orchestrator.graph.emulate import emulation_graph
 from orchestrator.graph.files import load_model
@@ -41,12 +41,12 @@ class Exam:
         return compare(expected, outputs, map(self.feed, indices), labels, parameters, self.base, pictures=False)
 
     def ratio(self, comparison: Comparison) -> float:
-        return _ratio(self.gates, comparison)
+        return error_ratio(judged_checks(self.gates, comparison))
 
     def hardest(self, comparison: Comparison) -> int:
         """The sample that decides the worst check."""
-        worst = max(accuracy_checks(self.gates, comparison), key=lambda check: error_ratio([check]))
-        return self.labels.index(worst.sample) if worst.sample in self.labels else 0
+        worst = max(judged_checks(self.gates, comparison), key=lambda check: error_ratio([check]), default=None)
+        return self.labels.index(worst.sample) if worst and worst.sample in self.labels else 0
 
 
 class Traced(Record):
@@ -93,15 +93,5 @@ class Tracer:
         for name, error in comparison.outputs.items():
             gates = {name: self._exam.gates[name]} if name in self._exam.gates else {}
             alone = Comparison(outputs={name: error}, samples=comparison.samples)
-            weights[name] = min(_ratio(gates, alone), 1e3) ** 2
+            weights[name] = min(error_ratio(judged_checks(gates, alone)), 1e3) ** 2
         return weights
-
-
-def _ratio(gates: Mapping[str, OutputGate], comparison: Comparison) -> float:
-    # One sample may have nothing for a mask to select, which says nothing of the plan.
-    return error_ratio([check for check in accuracy_checks(gates, comparison) if not _is_empty(check, comparison)])
-
-
-def _is_empty(check: Check, comparison: Comparison) -> bool:
-    empty = [name for name, error in comparison.outputs.items() if error.fault and error.fault_kind == "coverage"]
-    return check.value is None and any(check.name.startswith(f"{name}.") for name in empty)

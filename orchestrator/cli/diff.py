@@ -16,7 +16,10 @@ def diff(
     latency_margin: Annotated[str, typer.Option(help="How much the median latency may grow.")] = "5%",
     as_json: Annotated[bool, typer.Option("--json", help="Print the comparison as JSON.")] = False,
 ) -> None:
-    """Compare two reports: accuracy, latency, plan and toolchain. Exits with 1 on a regression."""
+    """Compare two reports: accuracy, latency, plan and toolchain. Exits with 1 on a regression.
+
+    Exits with 4 where the two share no measurement.
+    """
     from rich.console import Console
 
     from orchestrator.report.diff import diff_reports, load_report
@@ -30,6 +33,8 @@ def diff(
         Console().print(render(result), soft_wrap=True)
     if result.regressed:
         raise typer.Exit(1)
+    if not result.compared:
+        raise typer.Exit(4)
 
 
 def _share(text: str, flag: str) -> float:

@@ -24,6 +24,18 @@ class Pictures(Record):
     difference_max: float | None = None
 
 
+class Coverage(Record):
+    """How much of an output there was to judge, over all samples and within its mask."""
+
+    elements: int = 0
+    not_finite: int = 0
+    """Elements that are NaN or infinite in the reference, which no metric sees."""
+    not_finite_samples: int = 0
+    """Samples that have only such elements."""
+    single_samples: int = 0
+    """Samples with exactly one element to judge."""
+
+
 class OutputError(Record):
     """One output against the reference. Each metric is its worst sample's; None where that is not finite."""
 
@@ -39,11 +51,24 @@ class OutputError(Record):
     reference_mean_abs: float | None = None
     histogram: Histogram | None = None
     pictures: Pictures | None = None
+    coverage: Coverage | None = None
+
+    @property
+    def unjudged(self) -> bool:
+        return self.fault is not None and self.fault_kind == "coverage"
 
 
 class Comparison(Record):
     outputs: dict[str, OutputError]
     samples: int
+
+
+class Likeness(Record):
+    """Whether all outputs of all samples are the reference's: bit for bit, or as printed with six digits."""
+
+    match: Literal["exact", "printed", "none"]
+    fractions: bool = False
+    """Whether a match includes numbers that are not whole."""
 
 
 class Check(Record):

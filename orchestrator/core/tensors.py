@@ -48,6 +48,11 @@ class SampleInfo(Record):
     """The contents of integer inputs of rank 0 or 1 with at most 8 elements, which may be shape tensors."""
 
 
+class Overlap(Record):
+    positions: list[int]
+    """Of the validation samples whose data is also among the calibration samples."""
+
+
 class SampleIndex(Record):
     """Describes a folder of samples, in the order of its files."""
 

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from orchestrator.accuracy.gate import Bound, metric_ratio
 from orchestrator.core.errors import InputError
+from orchestrator.core.findings import listing
 from orchestrator.core.record import Record
 from orchestrator.core.report import REPORT_VERSION, Evidence, Report, Verdict
 from orchestrator.recipe.acceptance import LOWER_LIMITS
@@ -48,6 +49,8 @@ class Diff(Record):
     regressed: bool
     regressions: list[str]
     """The names of what got worse."""
+    compared: bool = True
+    """False where the reports share no measurement, so that the absence of a regression says nothing."""
     before: Side
     after: Side
     accuracy_margin: float
@@ -99,6 +102,7 @@ def diff_reports(a: Report, b: Report, accuracy_margin: float, latency_margin: f
     return Diff(
         regressed=bool(regressions),
         regressions=list(dict.fromkeys(regressions)),
+        compared=any(map(_was_judged, accuracy + latency)),
         before=before,
         after=after,
         accuracy_margin=accuracy_margin,
@@ -112,8 +116,23 @@ def diff_reports(a: Report, b: Report, accuracy_margin: float, latency_margin: f
     )
 
 
+def _was_judged(figure: Figure) -> bool:
+    return figure.status not in ("not-judged", "not-comparable") and (figure.before, figure.after) != (None, None)
+
+
+def _measured(report: Report) -> set[str]:
+    """The outputs of which an element was compared. The others have errors of 0 that mean nothing."""
+    empty = {
+        name
+        for name, error in report.output_details.items()
+        if error.reference_max_abs is None and (error.unjudged or not error.fault)
+    }
+    return report.outputs.keys() - empty
+
+
 def _accuracy(a: Report, b: Report, margin: float) -> Iterator[Figure]:
     gated = {check.name: check.bound for check in a.checks + b.checks}
+    shared = _measured(a) & _measured(b)
     for output in {**a.outputs, **b.outputs}:
         before, after = a.outputs.get(output, {}), b.outputs.get(output, {})
         for metric in {**before, **after}:
@@ -122,7 +141,7 @@ def _accuracy(a: Report, b: Report, margin: float) -> Iterator[Figure]:
             if judged or metric in _ALWAYS_SHOWN:
                 bound = gated.get(name, "min" if metric in LOWER_LIMITS else "max")
                 figure = _figure(name, before.get(metric), after.get(metric), bound, margin if judged else None)
-                comparable = a.evidence == b.evidence and metric in before and metric in after
+                comparable = a.evidence == b.evidence and output in shared and metric in before and metric in after
                 yield figure if comparable else _incomparable(figure)
 
 
@@ -170,11 +189,17 @@ def _unlike_timing(a: Report, b: Report) -> str | None:
 
 
 def _accuracy_notes(a: Report, b: Report) -> Iterator[str]:
-    if a.evidence != b.evidence:
+    before, after = _measured(a), _measured(b)
+    if not (before and after):
+        which = "the new report" if before else "the baseline" if after else "each report"
+        yield f"Accuracy is not judged: {which} measured nothing."
+    elif a.evidence != b.evidence:
         kinds = f"{wording.EVIDENCE[a.evidence]} and {wording.EVIDENCE[b.evidence]}"
         yield f"Accuracy is not judged: the evidence differs ({kinds})."
     elif a.evidence == "engine" and a.toolchain.gpu != b.toolchain.gpu:
         yield f"Accuracy was measured on different GPUs ({a.toolchain.gpu} and {b.toolchain.gpu})."
+    if before and after and before != after:
+        yield f"Only one report measured {listing(sorted(before ^ after))}, so that is not judged."
     for key, what in (("model", "models"), ("validation", "validation samples")):
         if key in a.hashes and key in b.hashes and a.hashes[key] != b.hashes[key]:
             yield f"The {what} differ, which alone may change the figures."

@@ -17,7 +17,7 @@ def render(diff: Diff) -> Text:
         for label, side in (("before", diff.before), ("after", diff.after))
     ]
     return paragraphs(
-        [banner("regressed", listing(diff.regressions)) if diff.regressed else Text("No regression found.", "bold")],
+        [_headline(diff)],
         table(Table(("", "Report", "Verdict", "Evidence"), "tist", sides)),
         [Text(printable(f"Note: {note}"), "yellow") for note in diff.notes],
         _figures(diff.accuracy, f"Accuracy (margin {diff.accuracy_margin * 100:g}%)"),
@@ -26,6 +26,14 @@ def render(diff: Diff) -> Text:
         _changes(diff.plan, "Plan"),
         _changes(diff.toolchain, "Toolchain"),
     )
+
+
+def _headline(diff: Diff) -> Text:
+    if diff.regressed:
+        return banner("regressed", listing(diff.regressions))
+    if not diff.compared:
+        return banner("not-comparable", "The reports share no measurement, so nothing was judged.")
+    return Text("No regression found.", "bold")
 
 
 def _figures(figures: Sequence[Figure], heading: str) -> list[Text]:

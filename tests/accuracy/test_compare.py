@@ -41,7 +41,6 @@ def test_each_metric_is_decided_by_its_own_worst_sample():
         (np.float32([1]), np.array([1.5], ml_dtypes.bfloat16), 0.5),
         (np.float32(1), np.float32(3), 2),
         (np.int64(1), np.int64(3), 2),
-        (np.zeros((0, 4)), np.zeros((0, 4)), 0),
         ([NAN, INF, -INF, 1], [NAN, INF, -INF, 2], 1),
     ],
 )
@@ -56,6 +55,17 @@ def test_special_values_must_match_in_every_sample(reference, candidate):
     assert statuses(checks) == {"y.finite": "missed", "y.max_abs": "missed"}
     assert "1 of 2 elements on s1" in error.fault
     assert set(error.metrics.values()) == {None}
+
+
+def test_an_output_that_is_always_empty_proves_nothing():
+    empty, one = np.zeros((0, 4)), np.ones((1, 4))
+    error, checks = judge([empty] * 2, [empty] * 2)
+    assert checks["y.coverage"].status == "missed"
+    assert error.fault == "'y' could not be judged: it has no element in any sample."
+    error, checks = judge([empty, one], [empty, one + 2], max_abs=2)
+    assert (error.metrics["max_abs"], statuses(checks)) == (2, {"y.max_abs": "met"})
+    assert judge([empty], [one])[1]["y.shape"].status == "missed"
+    assert judge([{"y": one, "z": empty}], [{"y": one, "z": empty}])[1]["z.coverage"].status == "missed"
 
 
 def test_a_reference_of_nothing_but_nan_proves_nothing():

@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from orchestrator.cli.diff import diff
 from orchestrator.core.errors import InputError
-from orchestrator.core.measurements import Check, Latency
+from orchestrator.core.measurements import Check, Latency, OutputError
 from orchestrator.core.report import PlanGroup, Toolchain
 from orchestrator.report.diff import diff_reports, load_report
 from tests.report.examples import BARE_ERROR, example
@@ -76,6 +76,32 @@ def test_a_file_that_is_no_report(tmp_path, content, cause):
         (tmp_path / "report.json").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         load_report(tmp_path)
+
+
+EMPTY = {"flow": OutputError(metrics={"mean_abs": 0})}
+UNTIMED = changed(latency_ms=Latency())
+
+
+@pytest.mark.parametrize(
+    ("other", "note"),
+    [
+        ({"outputs": {}, "output_details": {}, "checks": [], "evidence": "none"}, "measured nothing"),
+        ({"outputs": {"flow": {"mean_abs": 0}}, "output_details": EMPTY}, "measured nothing"),
+        ({"outputs": {"renamed": BASE.outputs["flow"]}}, "Only one report measured flow, renamed"),
+        ({"evidence": "imported"}, "the evidence differs"),
+    ],
+)
+def test_reports_that_share_no_measurement_are_not_called_free_of_regressions(tmp_path, other, note):
+    UNTIMED.save(tmp_path / "a")
+    UNTIMED.model_copy(update=other).save(tmp_path / "b")
+    app = typer.Typer()
+    app.command()(diff)
+    for names in ("ab", "ba"):
+        result = CliRunner().invoke(app, [str(tmp_path / name) for name in names])
+        assert result.exit_code == 4
+        assert result.stdout.startswith("NOT-COMPARABLE") and note in result.stdout
+    assert diff_reports(UNTIMED, UNTIMED, 0, 0).compared
+    assert not diff_reports(BARE_ERROR, BARE_ERROR, 0, 0).compared
 
 
 def test_the_command(tmp_path):

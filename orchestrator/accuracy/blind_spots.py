@@ -1,0 +1,59 @@
+"""Warns of what the thresholds cannot see. A cached run needs this, so it imports nothing slow."""
+
+from collections.abc import Iterator, Mapping
+
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.measurements import Comparison, Coverage
+from orchestrator.core.tensors import Interface
+from orchestrator.recipe.acceptance import OutputGate
+
+_MUCH_NOT_FINITE = 0.1
+
+
+def ungated_outputs(gates: Mapping[str, OutputGate], interface: Interface) -> list[Finding]:
+    """The scores and classes of boxes are judged along with them."""
+    boxes = [gate.boxes for gate in gates.values() if gate.boxes]
+    judged = {*gates, *(name for each in boxes for name in (each.logits, each.scores, each.labels))}
+    names = [spec.name for spec in interface.outputs if spec.name not in judged]
+    if not names:
+        return []
+    quoted = listing([f"'{name}'" for name in names], 12)
+    return [
+        Finding(
+            code="ungated-output",
+            message=f"No threshold covers {quoted}, so any finite values of the right shape pass there.",
+            fix='Name each output under `acceptance.outputs`, or add `"*"` for the rest.',
+            tensor=None if names[1:] else names[0],
+        )
+    ]
+
+
+def thin_evidence(gates: Mapping[str, OutputGate], comparison: Comparison) -> Iterator[Finding]:
+    """Outputs with a fault are left out: they miss in any case."""
+    for name, error in comparison.outputs.items():
+        if error.fault or error.coverage is None:
+            continue
+        if error.coverage.not_finite:
+            yield _not_finite(name, error.coverage)
+        if error.coverage.single_samples and name in gates and gates[name].min_cosine is not None:
+            where = f"in {error.coverage.single_samples:,} of {comparison.samples:,} samples"
+            yield Finding(
+                code="scalar-cosine",
+                message=f"'{name}' has one element to judge {where}, and the cosine of one element is only its sign.",
+                fix="Use `max_abs` or `max_rel` for this output, in place of `min_cosine`.",
+                tensor=name,
+            )
+
+
+def _not_finite(name: str, coverage: Coverage) -> Finding:
+    share, lost = coverage.not_finite / coverage.elements, coverage.not_finite_samples
+    message = f"The reference's '{name}' is NaN or infinite in {coverage.not_finite:,} of {coverage.elements:,} "
+    message += "elements" + (f", and throughout {lost:,} of the samples" if lost else "")
+    return Finding(
+        code="reference-not-finite",
+        severity="warning" if share >= _MUCH_NOT_FINITE or lost else "info",
+        message=f"{message}. The thresholds judge only the rest.",
+        fix="Check the samples and their preprocessing. If those elements are not meant to count, add a `mask`.",
+        tensor=name,
+        value=share,
+    )

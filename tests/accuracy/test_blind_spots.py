@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+from orchestrator.accuracy.blind_spots import thin_evidence, ungated_outputs
+from orchestrator.core.measurements import Comparison
+from orchestrator.core.tensors import Interface
+from orchestrator.recipe.acceptance import OutputGate
+from tests.accuracy.gating import judge
+from tests.samples.support import specs
+
+NAN = np.nan
+REST = {"max_abs": 1, "mask": {"input": "keep"}}
+
+
+@pytest.mark.parametrize(
+    ("samples", "gate", "expected"),
+    [
+        ([[NAN, NAN, np.inf, 1]], {"max_abs": 1}, [("reference-not-finite", "warning", 0.75)]),
+        ([[NAN] + [1] * 19], {"max_abs": 1}, [("reference-not-finite", "info", 0.05)]),
+        ([[NAN], [1] * 19], {"max_abs": 1}, [("reference-not-finite", "warning", 0.05)]),
+        ([[NAN, NAN, 1]], REST, []),
+        ([2.0], {"min_cosine": 0.9}, [("scalar-cosine", "warning", None)]),
+        ([[1, 2], [[3]]], {"min_cosine": 0.9}, [("scalar-cosine", "warning", None)]),
+        ([[1, 2, 3]], REST | {"min_cosine": 0.9}, [("scalar-cosine", "warning", None)]),
+        ([[1, 2]], {"min_cosine": 0.9}, []),
+        ([2.0], {"max_abs": 1}, []),
+    ],
+)
+def test_thin_evidence(samples, gate, expected):
+    error, _ = judge(samples, samples, [{"keep": np.array([0, 0, 1])}], **gate)
+    found = thin_evidence({"y": OutputGate(**gate)}, Comparison(outputs={"y": error}, samples=len(samples)))
+    assert [(each.code, each.severity, each.value) for each in found] == expected
+
+
+def test_the_scores_of_boxes_are_gated_and_the_source_of_a_mask_is_not():
+    gate = OutputGate(min_box_agreement=1, boxes={"logits": "logits"}, max_abs=1, mask={"output": "valid"})
+    [found] = ungated_outputs({"y": gate}, Interface(inputs=[], outputs=specs(y=[4], logits=[4], valid=[4])))
+    assert (found.code, found.tensor) == ("ungated-output", "valid")

@@ -9,7 +9,6 @@ from orchestrator.core.measurements import Comparison
 from orchestrator.core.report import Diagnosis
 from orchestrator.pipeline.evidence import Measured
 from orchestrator.pipeline.inputs import Samples
-from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.results import Diagnosed, Headroom
 from orchestrator.pipeline.stages import result, task
 from orchestrator.pipeline.task import Input
@@ -99,9 +98,9 @@ class _Doctor:
             "thorough": thorough,
             "second_opinion": (second_opinion or thorough) and trials.setup.host.device is not None,
         }
-        hints = trials.bench_hints | {"trials": trials, "samples": samples}
+        hints = trials.bench_hints | {"trials": trials, "samples": samples, "base": trials.inputs.loaded.base}
         code = (*BENCH_CODE, "pipeline/work/emulator.py")
-        work = task(_STAGE, "explain:diagnose", code, params | libraries("onnxruntime"), files, hints)
+        work = task(_STAGE, "explain:diagnose", code, params, files, hints)
         return result(Diagnosed, trials.stages.run(work, "trace"))
 
     def _mismatch(self, emulated: Comparison | None, fp32: Comparison | None, suspect: bool) -> list[Finding]:

@@ -9,10 +9,11 @@ from typing import Any, Literal
 
 from orchestrator.accuracy.gate import gates_for, metric_files, metric_parameters
 from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Interface, Profile, SampleIndex
 from orchestrator.graph.outline import ModelFacts
 from orchestrator.pipeline.cache.store import Entry
-from orchestrator.pipeline.libraries import libraries
+from orchestrator.pipeline.hub import current_commit
 from orchestrator.pipeline.profiles import complete_profiles, stated_profiles
 from orchestrator.pipeline.results import WeightFiles
 from orchestrator.pipeline.stages import Stages, result, task
@@ -54,6 +55,7 @@ class Inputs:
         """`recipe` is the loaded one or a fallback of it. `opset` is the least that its types need."""
         self.loaded, self.recipe, self.stages, self._opset = loaded, recipe, stages, opset
         self._samples: dict[Role, Samples] = {}
+        self.findings: list[Finding] = []
 
     def file(self, text: str, *key: str) -> Input:
         """A file that the recipe names under `key`."""
@@ -73,7 +75,11 @@ class Inputs:
 
     def named_model(self, text: str, sha256: str | None, *key: str) -> ModelFiles:
         if re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE):
-            fetch = task("model", "fetch:fetch", (), {"uri": text, "sha256": sha256}, {})
+            params = {"uri": text, "sha256": sha256}
+            if text.startswith("hf://") and not sha256:
+                params["commit"], warnings = current_commit(text, self.stages.workspace.cache.memo_dir)
+                self.findings += [finding for finding in warnings if finding not in self.findings]
+            fetch = task("model", "fetch:fetch", (), params, {})
             return self._with_weights(text.partition("?")[0], self.stages.run(fetch, key[0]).input("model.onnx"))
         file = self.file(text, *key)
         if sha256 and sha256 != file.digest:
@@ -85,13 +91,14 @@ class Inputs:
 
     @cached_property
     def prepared(self) -> Entry:
-        params = {"opset": self._opset, **libraries("onnx", "onnx_ir")}
+        params = {"opset": self._opset}
         hints = {"label": self.model.label}
         return self.stages.run(task("prepare", "prepare:prepare", ("graph",), params, self.model.files, hints), "")
 
     @cached_property
     def facts(self) -> ModelFacts:
-        return result(ModelFacts, self.prepared)
+        facts = result(ModelFacts, self.prepared)
+        return facts.model_copy(update={"findings": self.findings + facts.findings})
 
     @property
     def interface(self) -> Interface:
@@ -150,7 +157,7 @@ class Inputs:
             params, files = self.source_key(role)
             params |= {"inputs": _dump(self.interface.inputs), "profiles": _dump(self.stated_profiles)}
             hints = {"source": self.source(role)[0], "base": self.loaded.base}
-            work = task("samples", "samples:load", _SAMPLE_CODE, params | libraries("numpy", "pillow"), files, hints)
+            work = task("samples", "samples:load", _SAMPLE_CODE, params, files, hints)
             entry = self.stages.run(work, role)
             self._samples[role] = Samples(role, entry.input("samples"), result(SampleIndex, entry))
         return self._samples[role]
@@ -187,9 +194,6 @@ class Inputs:
                 place = self.loaded.where(["model", "export", "inputs"])
                 raise InputError(f"{place}: no file matches {pattern!r}.", "Paths are relative to the recipe's folder.")
             paths |= {f"{pattern} #{number}": path for number, path in enumerate(found, 1)}
-        # A script that the command names is an input, whether declared or not.
-        named = {word: resolve(self.loaded.base, word) for word in export.command if word.endswith((".py", ".sh"))}
-        paths |= {word: path for word, path in named.items() if path.is_file()}
         params, hints = {"command": export.command}, {"base": str(self.loaded.base)}
         work = task("model", "fetch:export", ("samples/command.py",), params, self.inputs(paths), hints)
         return self.stages.run(work, "model")

@@ -6,11 +6,15 @@ import sys
 from contextlib import suppress
 from functools import cache
 
-_INSTALLED = re.compile(r"(onnx|onnx_ir|onnxruntime|numpy|pillow)(?:_gpu)?-(.+)\.dist-info", re.IGNORECASE)
+_INSTALLED = re.compile(
+    r"(onnx|onnx_ir|onnxruntime|numpy|pillow|ml_dtypes|networkx)(?:_gpu)?-(.+)\.dist-info", re.IGNORECASE
+)
 
 
 def libraries(*names: str) -> dict[str, str]:
-    return {name: version for name, version in _installed().items() if name in names}
+    """`names` are those that are imported."""
+    wanted = {"pillow" if name == "PIL" else name for name in names}
+    return {name: version for name, version in _installed().items() if name in wanted}
 
 
 @cache

@@ -1,6 +1,7 @@
 """Threads that stop together. The work itself happens in child processes and native code."""
 
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from typing import TypeVar
 
 from orchestrator.pipeline.stages import Workspace
@@ -25,7 +26,7 @@ def in_parallel(workspace: Workspace, jobs: Sequence[Callable[[], _T]], most: in
 
     workspace.progress = show_or_stop
     with ThreadPoolExecutor(most) as pool:
-        futures = [pool.submit(job) for job in jobs]
+        futures = [pool.submit(copy_context().run, job) for job in jobs]
         try:
             return [future.result() for future in futures]
         except KeyboardInterrupt:

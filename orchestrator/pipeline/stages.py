@@ -21,7 +21,6 @@ from orchestrator.pipeline.results import RESULT
 from orchestrator.pipeline.task import Executor, Input, Task
 
 _R = TypeVar("_R", bound=Record)
-_FORMATS = ("core", "pipeline/results.py")
 
 
 def task(
@@ -34,7 +33,9 @@ def task(
     host: Host | None = None,
 ) -> Task:
     """`work` is `module:function` within `pipeline/work`."""
-    return Task(stage, f"orchestrator.pipeline.work.{work}", (*_FORMATS, *code), params, files, hints or {}, host)
+    runs_code = "command" in params or any(name.startswith(("metric ", "loader: ")) for name in files)
+    base = Path(hints["base"]) if hints and runs_code else None
+    return Task(stage, f"orchestrator.pipeline.work.{work}", params, files, hints or {}, host, base)
 
 
 def result(kind: type[_R], entry: Entry) -> _R:
@@ -58,7 +59,7 @@ class Workspace:
 
     def run(self, task: Task, executor: Executor, progress: Progress, force: bool) -> tuple[Entry, bool]:
         """The result, and whether this call made it. Even when forced, a task runs once in a run."""
-        key = key_of(task)
+        key = f"{key_of(task)} {task.base}"
         with self._mutex:
             lock = self._key_locks.setdefault(key, threading.Lock())
         with lock:
@@ -102,6 +103,7 @@ class Stages:
         with self._failure_noted(task.stage, slot):
             progress = self.progress(task.stage)
             entry, ran = self.workspace.run(task, _Announcing(self, progress), progress, force)
+        cache.pass_on_reads(task, entry)
         if ran:
             self._ran[entry.key] = entry.seconds
         if slot is not None:

@@ -8,6 +8,9 @@ from typing import Any, Protocol
 from orchestrator.core.host import Host
 from orchestrator.core.record import Progress
 
+ONCE = "once"
+"""A result with a file of this name serves only the run that made it."""
+
 
 @dataclass(frozen=True)
 class Input:
@@ -33,11 +36,6 @@ class Task:
     stage: str
     work: str
     """`module:function`, taking a `Job`. A name, so that a cached run never imports what the work needs."""
-    code: tuple[str, ...] = ()
-    """Files and folders of this package, such as `graph` or `samples/store.py`, that shape the result.
-
-    Their source is part of the key, as is the module of `work`.
-    """
     params: Mapping[str, Any] = field(default_factory=dict)
     """JSON values, named so that `plan` can say which one changed."""
     files: Mapping[str, Input] = field(default_factory=dict)
@@ -45,6 +43,8 @@ class Task:
     """What does not shape the result, such as time limits and paths for messages. JSON, if there is a `host`."""
     host: Host | None = None
     """The kind of machine that must run it, as `Executor.hosts` gave it. None: this process."""
+    base: Path | None = None
+    """The recipe's folder, if the work runs the recipe's code. The result then depends on what that code reads."""
 
 
 class Executor(Protocol):

@@ -10,7 +10,6 @@ from orchestrator.core.measurements import Comparison
 from orchestrator.graph.plan import QUANTISED, Policy
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.inputs import Inputs, ModelFiles, Samples
-from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.results import Notes, Planned
 from orchestrator.pipeline.stages import Stages, result, task
 from orchestrator.pipeline.task import Input
@@ -69,7 +68,7 @@ class Trials:
             files["scales"] = self.scales.input("scales.json")
         if self.policy.default in QUANTISED:
             files["ranges"] = self.ranges(self.inputs.samples("calibration")).input()
-        return params | libraries("onnx", "onnx_ir"), files
+        return params, files
 
     @cached_property
     def bench_hints(self) -> dict[str, Any]:
@@ -86,7 +85,7 @@ class Trials:
         default = _ALL_FP32 if precision == "fp32" else {"default": precision}
         params, files = self.bench_key() if precision in QUANTISED else ({}, {"model": self.inputs.prepared.input()})
         params |= {"policy": self.policy.model_dump() | default, "overrides": [], "search": {}}
-        return self._graph(f"plan-{precision}", params | libraries("onnx", "onnx_ir"), files, "")
+        return self._graph(f"plan-{precision}", params, files, "")
 
     @cached_property
     def scales(self) -> Entry:
@@ -94,12 +93,12 @@ class Trials:
         files = {"model": self.inputs.prepared.input(), "samples": samples.folder}
         if settings.cache:
             files["cache"] = self.inputs.file(settings.cache, "calibration", "cache")
-        params = {"method": settings.method, "percentile": settings.percentile, **libraries("onnxruntime")}
+        params = {"method": settings.method, "percentile": settings.percentile}
         return self.stages.run(task("calibrate", "cpu:scales", _CPU_CODE, params, files), "")
 
     def ranges(self, samples: Samples) -> Entry:
         files = {"model": self.inputs.prepared.input(), "samples": samples.folder}
-        params = {"labels": samples.labels, **libraries("onnxruntime")}
+        params = {"labels": samples.labels}
         work = task("ranges", "cpu:ranges", (*_CPU_CODE, "accuracy/hazards.py"), params, files)
         return self.stages.run(work, samples.role)
 
@@ -115,7 +114,7 @@ class Trials:
         if settings.outputs and samples.role == "validation":
             return inputs.stored_outputs("reference", output_files(settings.outputs, inputs.loaded.base))
         model = inputs.named_model(settings.model, None, "reference", "model") if settings.model else self._own_model()
-        params = {"outputs": [spec.name for spec in inputs.interface.outputs], **libraries("onnxruntime")}
+        params = {"outputs": [spec.name for spec in inputs.interface.outputs]}
         hints = {"label": model.label, "labels": samples.labels}
         work = task("reference", "cpu:reference", _CPU_CODE, params, model.files | {"samples": samples.folder}, hints)
         return self.stages.run(work, samples.role).input("outputs")
@@ -135,7 +134,7 @@ class Trials:
         # Classic TensorRT picks its kernels by timing them on the GPU that it builds on.
         tuned_on = device.name if device and builder.runtime.kind == "tensorrt" else None
         params = {"options": options, "tensorrt": builder.runtime.version, "gpu": tuned_on, "os": builder.host.platform}
-        files = {"graph": graph.entry.input("network" if weak else "graph"), **self._plugins}
+        files = {"graph": graph.entry.input("network" if weak else "graph"), **self.plugins}
         work = task(stage, "engines:build", ("engine",), params, files, self._engine_hints, builder.host)
         return self.stages.run(work, slot)
 
@@ -152,14 +151,14 @@ class Trials:
         }
         gpu = device.model_dump(exclude={"memory_bytes"}) if device else None
         params = {"options": options, "tensorrt": runner.runtime.version, "gpu": gpu, "beside": beside}
-        files = {"engine": engine.input("model.engine"), "samples": samples.folder, **self._plugins}
+        files = {"engine": engine.input("model.engine"), "samples": samples.folder, **self.plugins}
         code = ("engine", "samples/store.py")
         return self.stages.run(task(stage, "engines:run", code, params, files, self._engine_hints, runner.host), slot)
 
     def emulate(self, graph: Graph, samples: Samples, stage: str, slot: str | None) -> Input | str:
         """The outputs, or why there are none."""
         files, hints = {"graph": graph.entry.input("graph"), "samples": samples.folder}, {"labels": samples.labels}
-        entry = self.stages.run(task(stage, "cpu:emulate", _CPU_CODE, libraries("onnxruntime"), files, hints), slot)
+        entry = self.stages.run(task(stage, "cpu:emulate", _CPU_CODE, {}, files, hints), slot)
         return result(Notes, entry).unavailable or entry.input("outputs")
 
     def compare(self, outputs: Input, reference: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:
@@ -196,7 +195,7 @@ class Trials:
         return {"overrides": [rule.model_dump(exclude_none=True) for rule in overrides]}
 
     @cached_property
-    def _plugins(self) -> dict[str, Input]:
+    def plugins(self) -> dict[str, Input]:
         names = enumerate(self.recipe.builder.plugins)
         return {f"plugin {number:03}": self.inputs.file(name, "builder", "plugins") for number, name in names}
 

@@ -9,7 +9,6 @@ from orchestrator.core.report import Candidate
 from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.cache.locks import wait_for_lock
 from orchestrator.pipeline.cache.store import Entry
-from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.results import Searched
 from orchestrator.pipeline.stages import Pending, result, task
 from orchestrator.pipeline.task import Task
@@ -115,10 +114,10 @@ class Tuner:
             "builder": runner and recipe.builder.model_dump(exclude={"timeout", "timing_cache"}),
             "profiles": runner and [profile.model_dump() for profile in self._inputs.profiles],
         }
-        hints = trials.bench_hints | {"trials": trials, "samples": samples}
-        files |= self._inputs.metrics[1]
+        hints = trials.bench_hints | {"trials": trials, "samples": samples, "base": self._loaded.base}
+        files |= self._inputs.metrics[1] | (trials.plugins if runner else {})
         code = (*BENCH_CODE, "pipeline/work/emulator.py")
-        return task("search", "search:find", code, params | libraries("onnxruntime"), files, hints)
+        return task("search", "search:find", code, params, files, hints)
 
     def _write(self, found: Searched, searched: Entry, afresh: bool) -> list[Finding]:
         entry = self._entry(found)

@@ -1,10 +1,7 @@
 """Samples from the user's Python function, which runs in a child process in the recipe's folder."""
 
-import importlib.machinery
 import itertools
 import sys
-import traceback
-import types
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -15,10 +12,11 @@ import numpy as np
 from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import TensorSpec
 from orchestrator.recipe.sources import SampleSource
-from orchestrator.samples.command import python_call, run_command
 from orchestrator.samples.locate import loader_script
 from orchestrator.samples.pending import Pending, named
 from orchestrator.samples.store import Array, read_tensors, sample_path, sample_paths, write_tensors
+from orchestrator.usercode.command import python_call, run_command
+from orchestrator.usercode.scripts import failing_line, load_function
 
 MAX_UNLIMITED = 10_000
 """Without `limit`, a loader that yields more is taken to be endless."""
@@ -51,24 +49,18 @@ def serve(script: str, function: str, folder: str, limit: str) -> int:
                 raise TypeError(f"sample {number + 1} is a {type(sample).__name__}, not a dictionary")
             write_tensors(sample_path(Path(folder), number), {str(k): _array(k, v) for k, v in sample.items()})
     except Exception as error:  # noqa: BLE001  (the user's code may raise anything)
-        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == script]
-        place = f"{Path(script).name}, line {frames[-1].lineno}: " if frames else ""
+        line = failing_line(error, script)
+        place = f"{Path(script).name}, line {line}: " if line else ""
         sys.stderr.write(f"{place}{type(error).__name__}: {error}\n")
         return 1
     (Path(folder) / _FINISHED).touch()
     return 0
 
 
-def _call(script: str, function: str) -> Iterable[Any]:
-    sys.argv[:] = [script]
-    sys.path.insert(0, str(Path(script).parent))
-    module = types.ModuleType(Path(script).stem)
-    sys.modules.setdefault(module.__name__, module)
-    module.__file__ = script
-    importlib.machinery.SourceFileLoader(module.__name__, script).exec_module(module)
-    if not callable(getattr(module, function, None)):
-        raise NameError(f"it has no function '{function}'; name yours as file.py:function")
-    samples: Iterable[Any] = getattr(module, function)()
+def _call(script: str, name: str) -> Iterable[Any]:
+    if (function := load_function(script, name)) is None:
+        raise NameError(f"it has no function '{name}'; name yours as file.py:function")
+    samples: Iterable[Any] = function()
     return [samples] if isinstance(samples, Mapping) else samples
 
 

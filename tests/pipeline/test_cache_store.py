@@ -5,7 +5,6 @@ import pytest
 
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.record import silent
-from orchestrator.pipeline.cache import keys
 from orchestrator.pipeline.cache.keys import key_of
 from orchestrator.pipeline.cache.store import Cache, open_cache
 from orchestrator.pipeline.executors.local import LocalExecutor
@@ -22,7 +21,7 @@ from orchestrator.pipeline.executors.select import open_executor
 from orchestrator.pipeline.task import Task
 folder = Path(sys.argv[1])
 cache = open_cache(folder, str(folder / "shared"))
-task = Task("build", "tests.pipeline.works:shout", ("core",), files={"model": cache.input(folder / "model.onnx")})
+task = Task("build", "tests.pipeline.works:shout", files={"model": cache.input(folder / "model.onnx")})
 entry = cache.run(task, open_executor("local", cache.memo_dir), str)
 ArtifactFolder(folder / "out", cache).publish({"model.engine": entry.input("model.engine")}, b"{}", True)
 print(*sorted({"numpy", "onnx", "fsspec", "filelock", "asyncio", "ray", "tests.pipeline.works"} & set(sys.modules)))
@@ -55,26 +54,12 @@ def test_the_key_covers_what_shapes_the_result_and_no_more(tmp_path):
     other = [
         {"stage": "plan"},
         {"work": "tests.pipeline.works:echo"},
-        {"code": ("core",)},
         {"params": {"a": 1, "b": {"c": 3}}},
         {"files": {"model": Input(tmp_path, "2")}},
         {"files": {"graph": Input(tmp_path, "1")}},
     ]
     assert {key_of(replace(base, **change)) for change in same} == {key_of(base)}
     assert len({key_of(replace(base, **change)) for change in [{}, *other]}) == 1 + len(other)
-
-
-def test_code_counts_but_not_its_line_ends_or_leftovers(tmp_path, monkeypatch):
-    def key(name, files):
-        for relative, source in files.items():
-            (tmp_path / name / "graph" / relative).parent.mkdir(parents=True, exist_ok=True)
-            (tmp_path / name / "graph" / relative).write_bytes(source)
-        monkeypatch.setattr(keys, "PACKAGE", tmp_path / name)
-        return key_of(task(code=("graph",)))
-
-    plain = key("plain", {"casts.py": b"a\nb\n"})
-    assert key("windows", {"casts.py": b"a\r\nb\r\n", "__pycache__/casts.pyc": b"", ".casts.py.swp": b""}) == plain
-    assert key("edited", {"casts.py": b"a\nc\n"}) != plain
 
 
 def test_parts_of_a_result_are_known_by_content_alone(cache, tmp_path):
@@ -157,7 +142,7 @@ def test_explain_names_what_differs(cache, tmp_path):
     cache.run(job, LocalExecutor(cache.memo_dir), silent)
     assert cache.explain("flow", "build", job) == []
     params = {"builder": {"workspace": 2, "tf32": (1,)}, "version": None}
-    other = Task("build", job.work, ("core",), params, {"model": Input(tmp_path, "0")})
+    other = Task("build", job.work, params, {"model": Input(tmp_path, "0")})
     assert cache.explain("flow", "build", other) == ["file model", "builder.workspace", "version", "the stage's code"]
     assert cache.explain("flow/orin", "build", job) == ["never run"]
 

@@ -52,7 +52,7 @@ def test_a_broken_loader_is_explained(tmp_path, body, words):
 def test_a_command_ends_with_its_killed_parent(tmp_path):
     subprocess.run(["mkfifo", tmp_path / "pid"], check=True)
     command = ["sh", "-c", "echo $$ > pid; exec sleep 100"]
-    code = f"from orchestrator.samples.command import run_command; run_command({command}, {str(tmp_path)!r}, '', '')"
+    code = f"from orchestrator.usercode.command import run_command; run_command({command}, {str(tmp_path)!r}, '', '')"
     with subprocess.Popen([sys.executable, "-c", code]) as parent:
         child = psutil.Process(int((tmp_path / "pid").read_text()))
         parent.kill()

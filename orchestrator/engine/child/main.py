@@ -17,11 +17,11 @@ from orchestrator.engine.protocol import Failure, ProbeJob
 
 # Named, not imported, so that a probe or a build does not wait for NumPy.
 _WORK: dict[str, tuple[type[Record], str, str, str]] = {
-    "build": (BuildJob, "build", "build", "build-failed"),
-    "run": (RunJob, "run", "run", "run-failed"),
-    "load": (LoadJob, "run", "load", "context-failed"),
-    "probe-gpu": (ProbeJob, "probe", "probe_gpu", "run-failed"),
-    "probe-runtime": (ProbeJob, "probe", "probe_runtime", "run-failed"),
+    "build": (BuildJob, "orchestrator.engine.child.build", "build", "build-failed"),
+    "run": (RunJob, "orchestrator.engine.child.run", "run", "run-failed"),
+    "load": (LoadJob, "orchestrator.engine.child.run", "load", "context-failed"),
+    "probe-gpu": (ProbeJob, "orchestrator.engine.child.probe", "probe_gpu", "run-failed"),
+    "probe-runtime": (ProbeJob, "orchestrator.engine.child.probe", "probe_runtime", "run-failed"),
 }
 _PR_SET_PDEATHSIG = 1
 
@@ -34,7 +34,7 @@ def main() -> None:
     job_type, module, function, code = _WORK[sys.argv[1]]
     try:
         job = job_type.model_validate_json(request)
-        getattr(importlib.import_module(f"{__package__}.{module}"), function)(job, channel)
+        getattr(importlib.import_module(module), function)(job, channel)
     except TrtRecipeError as error:
         bad_input = isinstance(error, InputError)
         channel.fail(

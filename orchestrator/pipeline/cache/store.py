@@ -17,8 +17,10 @@ from orchestrator.pipeline.cache.files import NO_ROOM, digest_json, read_sealed,
 from orchestrator.pipeline.cache.keys import describe, differences, key_of
 from orchestrator.pipeline.cache.leases import sweep
 from orchestrator.pipeline.cache.locks import try_lock, wait_for_lock
+from orchestrator.pipeline.cache.reads import Reads
 from orchestrator.pipeline.cache.shared import SharedCache, SharedCacheError
-from orchestrator.pipeline.task import Executor, Input, Task
+from orchestrator.pipeline.task import ONCE, Executor, Input, Task
+from orchestrator.usercode.log import add_to_log, logging_to
 
 __all__ = ["Cache", "Entry", "cache_root", "open_cache"]
 
@@ -47,8 +49,8 @@ class Cache:
 
     def lookup(self, task: Task) -> Entry | None:
         """The result if it is here or in the shared cache. Never waits for a run that is still making it."""
-        key = key_of(task)
-        entry = self._entries.read(key)
+        key = self._key(task)
+        entry = self._read(task, key)
         if entry or not self.remote:
             return entry
         with writing_to(self.root):
@@ -61,19 +63,24 @@ class Cache:
     def run(self, task: Task, executor: Executor, progress: Progress, *, force: bool = False) -> Entry:
         """The cached result, or else a new one. Of several callers with one task, one works and the others wait."""
         started = time.perf_counter()
-        key = key_of(task)
-        entry = None if force else self._entries.read(key)
-        if entry is None:
+        key = self._key(task)
+        entry = None if force else self._read(task, key)
+        while entry is None:
             with writing_to(self.root):
                 sweep(self._entries.leases)
                 lock = wait_for_lock(self._entries.lock_path(key), lambda: progress("waiting for another run's result"))
             with lock:
-                entry = (None if force else self._find(task, key, progress)) or self._work(
-                    task, key, executor, progress
-                )
-            if entry.ran:
-                self._share(entry, progress)
+                entry = None if force else self._find(task, key, progress)
+                if entry is None and key == (key := self._key(task)):
+                    entry = self._work(task, key, executor, progress)
+        if entry.ran and ONCE not in entry.listing:
+            self._share(entry, progress)
         return replace(entry, seconds=time.perf_counter() - started)
+
+    def pass_on_reads(self, task: Task, entry: Entry) -> None:
+        """A stage that uses this result depends on what it depends on."""
+        if task.base:
+            add_to_log(self._reads(task.base).listed(entry.folder))
 
     def remember(self, scope: str, slot: str, task: Task) -> None:
         """Note the task that filled `slot` of the recipe row `scope`, for `explain`."""
@@ -87,7 +94,12 @@ class Cache:
         last = read_sealed(self._history(scope, slot))
         if last is None:
             return ["never run"]
-        return differences(last, describe(task)) or ([] if self._entries.read(key_of(task)) else ["not in the cache"])
+        if changed := differences(last, describe(task)):
+            return changed
+        entry = self._entries.read(self._key(task))
+        if entry is None or ONCE in entry.listing:
+            return ["not in the cache"]
+        return list(self._reads(task.base).changes(entry.folder)) if task.base else []
 
     def bookmark(self, name: str, entry: Entry) -> None:
         """Let `recall` find a result without its task."""
@@ -111,14 +123,35 @@ class Cache:
         with self._mutex:
             self.findings.append(error.finding)
 
-    def _find(self, task: Task, key: str, progress: Progress) -> Entry | None:
+    def _reads(self, base: Path) -> Reads:
+        return Reads(base, self._entries.digests, self.root)
+
+    def _key(self, task: Task) -> str:
+        """Equal code may read other files in another folder, and then gets a place of its own for its result."""
+        key = key_of(task)
+        if task.base is None:
+            return key
+        own = digest_json([key, str(task.base)])
+        first = self._entries.read(key)
+        free = first is None or self._reads(task.base).made_here(first.folder) or self._holds(task, first)
+        return key if free and self._entries.read(own) is None else own
+
+    def _holds(self, task: Task, entry: Entry) -> bool:
+        return ONCE not in entry.listing and not (task.base and any(self._reads(task.base).changes(entry.folder)))
+
+    def _read(self, task: Task, key: str) -> Entry | None:
         entry = self._entries.read(key)
+        return entry if entry and self._holds(task, entry) else None
+
+    def _find(self, task: Task, key: str, progress: Progress) -> Entry | None:
+        entry = self._read(task, key)
         if entry or not self.remote:
             return entry
         with self._entries.lease.scratch() as scratch, writing_to(self.root):
             try:
                 if self.remote.fetch(key, scratch, self._entries.digests, progress):
-                    return self._entries.write(key, task.stage, scratch)
+                    entry = self._entries.write(key, task.stage, scratch)
+                    return entry if self._holds(task, entry) else None
             except SharedCacheError as error:
                 self._warn(error)
         return None
@@ -146,7 +179,12 @@ class Cache:
 
     def _execute(self, task: Task, executor: Executor, out: Path, progress: Progress) -> None:
         try:
-            executor.execute(task, out, progress)
+            if task.base is None:
+                executor.execute(task, out, progress)
+                return
+            with self._entries.lease.scratch() as scratch, logging_to(scratch / "reads"):
+                executor.execute(task, out, progress)
+                self._reads(task.base).record(scratch / "reads", out)
         except Exception as error:
             if isinstance(error, OSError) and error.errno in NO_ROOM:
                 raise write_error(self.root, error, "TRT_RECIPE_CACHE") from error

@@ -13,8 +13,8 @@ from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from orchestrator.core.record import Progress
+from orchestrator.pipeline.cache.code import code_digest
 from orchestrator.pipeline.cache.digests import walk
-from orchestrator.pipeline.cache.keys import code_digest
 from orchestrator.pipeline.executors import worker
 from orchestrator.pipeline.task import Task
 
@@ -40,7 +40,7 @@ def run_on(node: Node, task: Task, out: Path, progress: Progress) -> None:
     claim = {"num_cpus": min(node.cpus, 1), "num_gpus": node.gpus, "scheduling_strategy": node.placement}
     actor: Any = ray.remote(worker.Worker).options(max_concurrency=2, **claim).remote()
     try:
-        opening = actor.open.remote(node.name, task.work, task.code, code_digest(task.work, task.code))
+        opening = actor.open.remote(node.name, task.work, code_digest(task.work))
         _follow(opening, f"waiting for {node.name}", lambda: [], progress)
         progress(f"sending files to {node.name}")
         running = actor.work.remote(_send_inputs(actor, task))

@@ -9,8 +9,8 @@ from typing import Any
 
 from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.host import Host
+from orchestrator.pipeline.cache.code import code_digest
 from orchestrator.pipeline.cache.digests import walk
-from orchestrator.pipeline.cache.keys import code_digest
 from orchestrator.pipeline.cache.leases import Lease, sweep
 from orchestrator.pipeline.executors.local import LocalExecutor, perform
 from orchestrator.pipeline.task import Task
@@ -65,9 +65,9 @@ class Worker:
         self._news: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._cleanup = ExitStack()
 
-    def open(self, node: str, work: str, code: tuple[str, ...], expected: str) -> Failure | None:
+    def open(self, node: str, work: str, expected: str) -> Failure | None:
         # The result is filed under the sender's code, so other code must not make it.
-        if not _has_code(work, code, expected):
+        if not _has_code(work, expected):
             message = f"The Ray node {node} has another version of trt-recipe than this run."
             return _failure(InputError(message, "Install the same one on every node.", code="worker-version"))
         sweep(home() / "leases")
@@ -102,9 +102,9 @@ class Worker:
         self._cleanup.close()
 
 
-def _has_code(work: str, code: tuple[str, ...], expected: str) -> bool:
+def _has_code(work: str, expected: str) -> bool:
     try:
-        return code_digest(work, code) == expected
+        return code_digest(work) == expected
     except FileNotFoundError:
         return False
 

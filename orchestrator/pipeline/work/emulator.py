@@ -14,7 +14,6 @@ from orchestrator.core.measurements import Comparison
 from orchestrator.graph.session import CPU, CUDA, CannotRunError, cuda_loads
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.inputs import Samples
-from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.results import RESULT
 from orchestrator.pipeline.stages import result, task
 from orchestrator.pipeline.task import Job
@@ -66,9 +65,9 @@ class CachedEmulator:
         params, files = self.trials.bench_key()
         metrics, scripts = self.trials.inputs.metrics
         params |= extra | {"search": pack(proposal, self.bench).model_dump(), "metrics": metrics, "on": self._provider}
-        params |= {"labels": self.samples.labels, **libraries("onnxruntime")}
+        params |= {"labels": self.samples.labels}
         files |= {"samples": self.samples.folder, "reference": self.reference, **scripts}
-        hints = {"tracer": self._tracer, "proposal": proposal}
+        hints = {"tracer": self._tracer, "proposal": proposal, "base": self.trials.inputs.loaded.base}
         return self.trials.stages.run(task(self._stage, f"emulator:{work}", BENCH_CODE, params, files, hints), None)
 
 

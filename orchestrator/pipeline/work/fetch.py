@@ -7,16 +7,16 @@ import shutil
 import sys
 import urllib.request
 from pathlib import Path, PurePosixPath
-from urllib.parse import quote, unquote
+from urllib.parse import quote
 
 from orchestrator.core.errors import InputError
-from orchestrator.pipeline.task import Job
-from orchestrator.samples.command import run_command
+from orchestrator.pipeline.hub import HubFile
+from orchestrator.pipeline.task import ONCE, Job
+from orchestrator.usercode.command import run_command
 
 MODEL = "model.onnx"
 _CHUNK = 1 << 20
 _SILENT_SECONDS = 60
-_HUB_URI = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.+)")
 
 
 def fetch(job: Job) -> None:
@@ -24,6 +24,8 @@ def fetch(job: Job) -> None:
     uri, expected = job.params["uri"], job.params.get("sha256")
     if uri.startswith("hf://"):
         _from_hub(uri, job)
+        if not expected and not job.params.get("commit"):
+            (job.out / ONCE).touch()
     else:
         _download(uri, job)
     if expected and (found := _sha256(job.out / MODEL)) != expected.lower():
@@ -60,13 +62,11 @@ def _from_hub(uri: str, job: Job, beside: str | None = None) -> None:
     """Copy the model, or a file beside it: the hub's cache holds links, through which weights do not load."""
     from huggingface_hub import hf_hub_download
 
-    match = _HUB_URI.fullmatch(uri)
-    if not match:
-        raise InputError(f"'{uri}' names no file on the hub.", "Write hf://org/repo/file or hf://org/repo@rev/file.")
-    file = str(PurePosixPath(match["file"]).parent / beside) if beside else match["file"]
-    job.progress(f"downloading {file} from {match['repo']}")
+    wanted = HubFile.parse(uri)
+    file = str(PurePosixPath(wanted.file).parent / beside) if beside else wanted.file
+    job.progress(f"downloading {file} from {wanted.repo}")
     try:
-        cached = hf_hub_download(match["repo"], file, revision=unquote(match["revision"] or "main"))
+        cached = hf_hub_download(wanted.repo, file, revision=job.params.get("commit") or wanted.revision)
     except Exception as error:  # Its exceptions come from whichever HTTP library its version uses.
         reason = " ".join(str(error).split())[:300]
         raise InputError(

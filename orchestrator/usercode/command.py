@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
+from orchestrator.usercode.log import observed_environment
 
 _PACKAGE_ROOT = Path(__file__).parents[2]
 
@@ -26,14 +27,20 @@ def run_command(command: Sequence[str], folder: Path, what: str, fix: str) -> No
     watched = python_call(__name__, "watch", *command)
     with tempfile.TemporaryFile() as log:
         with subprocess.Popen(
-            watched, cwd=folder, stdin=subprocess.PIPE, stdout=log, stderr=log, start_new_session=True
+            watched,
+            cwd=folder,
+            env=observed_environment(),
+            stdin=subprocess.PIPE,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
         ) as child:
             status = child.wait()
         if status:
             log.seek(max(0, log.seek(0, os.SEEK_END) - 4000))
             lines = log.read().decode(errors="replace").strip().splitlines()[-15:]
             ending = ":\n" + "\n".join(f"  {line}" for line in lines) if lines else " and no output."
-            raise InputError(f"{what} failed with exit status {status}{ending}", fix)
+            raise InputError(f"{what} failed with exit status {status}{ending}", fix, code="user-code")
 
 
 def watch(*command: str) -> int:

@@ -1,0 +1,63 @@
+"""Finds the commit that a model's address on the Hugging Face hub means today."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding
+from orchestrator.pipeline.cache.deadline import within
+from orchestrator.pipeline.cache.files import digest_json, read_sealed, write_sealed
+
+_URI = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(?:@(?P<revision>refs/pr/\d+|[^/]+))?/(?P<file>.+)")
+_COMMIT = re.compile(r"[0-9a-f]{40}")
+_ANSWER_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class HubFile:
+    repo: str
+    revision: str
+    file: str
+
+    @classmethod
+    def parse(cls, uri: str) -> "HubFile":
+        if not (match := _URI.fullmatch(uri)):
+            fix = "Write hf://org/repo/file or hf://org/repo@rev/file."
+            raise InputError(f"'{uri}' names no file on the hub.", fix)
+        return cls(match["repo"], unquote(match["revision"] or "main"), match["file"])
+
+
+def current_commit(uri: str, memos: Path) -> tuple[str | None, list[Finding]]:
+    """Where the hub gives no answer, the commit last seen on this machine, if any, and a warning."""
+    wanted = HubFile.parse(uri)
+    if _COMMIT.fullmatch(wanted.revision):
+        return wanted.revision, []
+    from huggingface_hub import get_hf_file_metadata, hf_hub_url, try_to_load_from_cache
+
+    memo = memos / f"hub-{digest_json(uri)[:16]}"
+    try:
+        url = hf_hub_url(wanted.repo, wanted.file, revision=wanted.revision)
+        commit = within(_ANSWER_SECONDS, lambda: get_hf_file_metadata(url)).commit_hash
+        if not commit:
+            raise ValueError("its answer names no commit")
+    except Exception as error:  # noqa: BLE001 - they come from whichever HTTP library its version uses
+        commit = read_sealed(memo)
+        with suppress(ValueError):
+            if isinstance(path := try_to_load_from_cache(wanted.repo, wanted.file, revision=wanted.revision), str):
+                commit = Path(path).parents[wanted.file.count("/")].name
+        return commit, [_unchecked(uri, wanted, commit, error)] if commit else []
+    with suppress(OSError):
+        write_sealed(memo, commit)
+    return commit, []
+
+
+def _unchecked(uri: str, wanted: HubFile, commit: str, error: Exception) -> Finding:
+    reason = " ".join(str(error).split())[:200]
+    return Finding(
+        code="revision-not-checked",
+        message=f"The hub could not say what {uri} is today, so commit {commit[:12]} was used: {reason}",
+        fix=f"Pin it as hf://{wanted.repo}@{commit}/{wanted.file}, or give model.sha256.",
+    )

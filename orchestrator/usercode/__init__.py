@@ -1,0 +1,1 @@
+"""Runs a recipe's own code in child processes, and notes what it reads."""

@@ -142,7 +142,7 @@ def test_explain_names_what_differs(cache, tmp_path):
     cache.run(job, LocalExecutor(cache.memo_dir), silent)
     assert cache.explain("flow", "build", job) == []
     params = {"builder": {"workspace": 2, "tf32": (1,)}, "version": None}
-    other = Task("build", job.work, params, {"model": Input(tmp_path, "0")})
+    other = Task("build", "tests.pipeline.works:echo", params, {"model": Input(tmp_path, "0")})
     assert cache.explain("flow", "build", other) == ["file model", "builder.workspace", "version", "the stage's code"]
     assert cache.explain("flow/orin", "build", job) == ["never run"]
 

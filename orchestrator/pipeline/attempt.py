@@ -3,12 +3,15 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from orchestrator.accuracy.blind_spots import thin_evidence, ungated_outputs
+from orchestrator.accuracy.gate import judged_checks
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Toolchain, Verdict
 from orchestrator.core.version import __version__
 from orchestrator.pipeline import explain
 from orchestrator.pipeline.cache.store import Entry
+from orchestrator.pipeline.caveats import sample_findings, unsearched_outputs
 from orchestrator.pipeline.evidence import Measured, measure
 from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.options import Options
@@ -86,7 +89,7 @@ class Attempt:
         self.fields["profiles"] = inputs.profiles
         self.hashes["calibration"] = inputs.samples("calibration").folder.digest
         self.hashes["validation"] = inputs.samples("validation").folder.digest
-        self.findings += _sample_findings(trials)
+        self.findings += sample_findings(trials) + ungated_outputs(inputs.gates, inputs.interface)
         return trials
 
     def plan(self, trials: Trials) -> tuple[Tuning, Graph]:
@@ -97,6 +100,7 @@ class Attempt:
             raise
         graph = self.graph = trials.plan(tuned.tuning)
         self.findings += tuned.findings + graph.facts.findings
+        self.findings += unsearched_outputs(trials) if tuned.candidates else []
         self.findings += result(Notes, trials.scales).findings if trials.quantised else []
         self.fields |= {"candidates": tuned.candidates, "plan": graph.facts.summary}
         self.hashes["graph"] = graph.entry.input("graph/model.onnx").digest
@@ -112,6 +116,7 @@ class Attempt:
             "fp32_latency_ms": measured.fp32_latency,
         }
         if comparison := measured.comparison:
+            self.findings += thin_evidence(trials.inputs.gates, comparison)
             metrics = {name: error.metrics for name, error in comparison.outputs.items()}
             self.fields |= {"outputs": metrics, "output_details": comparison.outputs, "samples": comparison.samples}
         if (ran := measured.ran) and (device := trials.setup.host.device):
@@ -124,9 +129,8 @@ class Attempt:
         comparison = self.measured.comparison
         if comparison is None:
             return
-        names = [check.name for check in self.fields["checks"] if check.status == "missed"]
         causes: list[Finding] = []
-        if thorough or any(name.rpartition(".")[0] in comparison.outputs for name in names):
+        if thorough or any(check.status == "missed" for check in judged_checks(trials.inputs.gates, comparison)):
             diagnosed = explain.diagnose(trials, tuning, graph, self.measured, thorough=thorough)
             self.fields["diagnosis"], causes = diagnosed.diagnosis, diagnosed.findings
         room = explain.headroom(trials, graph)
@@ -155,24 +159,3 @@ def refuse_code(loaded: LoadedRecipe, options: Options) -> None:
     if options.no_code and (keys := loaded.code_keys()):
         message = f"{loaded.where(keys[0].split('.'))}: --no-code refuses {', '.join(keys)}, which would run code."
         raise InputError(message, "Remove the key, or read the code and run without --no-code.", code="code-refused")
-
-
-def _sample_findings(trials: Trials) -> list[Finding]:
-    inputs, findings = trials.inputs, []
-    validation = inputs.samples("validation")
-    steered = trials.recipe.precision.auto or trials.quantised
-    if inputs.samples("calibration").folder.digest == validation.folder.digest and (
-        steered or trials.recipe.calibration.samples
-    ):
-        findings.append(
-            Finding(
-                code="validation-is-calibration",
-                severity="warning" if steered else "info",
-                message="The verdict rests on the calibration samples, so it says less about new inputs.",
-                fix="Give `validation.samples`, or hold some out with `validation.split: 0.5`.",
-            )
-        )
-    if validation.index.random or inputs.samples("calibration").index.random:
-        message = "Random samples are weak evidence: real inputs give other ranges and other errors."
-        findings.append(Finding(code="random-samples", message=message, fix="Give a few real inputs."))
-    return findings

@@ -1,5 +1,6 @@
 """Measures a graph by the best means at hand: an engine, imported outputs, or emulation."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from orchestrator.accuracy.gate import accuracy_checks
@@ -9,12 +10,14 @@ from orchestrator.core.measurements import Audit, Check, Comparison, Latency
 from orchestrator.core.report import Evidence
 from orchestrator.graph.plan import QUANTISED
 from orchestrator.pipeline.cache.store import Entry
+from orchestrator.pipeline.imported import import_outputs
 from orchestrator.pipeline.results import Audited, Ran
 from orchestrator.pipeline.stages import result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder
 from orchestrator.pipeline.trials import Graph, Trials
-from orchestrator.samples.locate import ProbeIndex, output_files
+from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.samples.locate import ProbeIndex
 
 _STAGE = "validate"
 _TIMING_NOISE = 1.02
@@ -38,14 +41,9 @@ def measure(trials: Trials, graph: Graph, engine: Entry | None) -> Measured:
     measured = Measured(reference=trials.reference(samples))
     if measured.reference is None:
         return _unmeasured(trials, "The reference is the FP32 engine, and no engine can run here.")
-    if imported := trials.stages.workspace.options.outputs:
-        files = output_files([str(path.absolute()) for path in imported], trials.inputs.loaded.base)
-        measured.evidence, measured.outputs = (
-            "imported",
-            trials.inputs.stored_outputs(_STAGE, files, measured.reference),
-        )
-        message = f"The outputs come from {listing(list(files))}. Nothing shows which engine and device produced them."
-        measured.findings.append(Finding(code="imported-outputs", severity="info", message=message))
+    if trials.stages.workspace.options.outputs:
+        measured.evidence = "imported"
+        measured.outputs, measured.findings = import_outputs(trials, graph, measured.reference)
     elif runner is not None:
         own = engine is not None and runner == trials.setup.builder
         _on_engine(
@@ -82,7 +80,7 @@ def _on_engine(trials: Trials, graph: Graph, engine: Entry, runner: Builder, mea
 
 def _probe(trials: Trials, engine: Entry, runner: Builder, measured: Measured) -> None:
     """A dynamic engine has other kernels for other shapes, and the samples seldom reach the profile's corners."""
-    probes, gates = trials.inputs.probes, trials.inputs.gates
+    probes = trials.inputs.probes
     if probes is None:
         return
     outputs = trials.run(engine, runner, probes, _STAGE, "probes").input("outputs")
@@ -103,12 +101,20 @@ def _probe(trials: Trials, engine: Entry, runner: Builder, measured: Measured) -
         rows = task(_STAGE, "judge:rows", ("accuracy",), {"metrics": metrics, "position": position}, files, hints)
         found["identical-rows"] = result(Comparison, trials.stages.run(rows, "rows"))
     for prefix, comparison in found.items():
-        # A made-up sample may hold nothing for a mask or a box metric to judge.
-        judged = {name: error for name, error in comparison.outputs.items() if error.fault_kind != "coverage"}
-        checks = accuracy_checks(
-            {name: gates[name] for name in gates if name in judged}, Comparison(outputs=judged, samples=0)
-        )
-        measured.probe_checks += [check.model_copy(update={"name": f"{prefix}.{check.name}"}) for check in checks]
+        _judge_probes(prefix, comparison, trials.inputs.gates, measured)
+
+
+def _judge_probes(prefix: str, comparison: Comparison, gates: Mapping[str, OutputGate], measured: Measured) -> None:
+    """A made-up sample may hold nothing to judge, which is no fault of the engine."""
+    judged = {name: error for name, error in comparison.outputs.items() if not error.unjudged}
+    checks = accuracy_checks(
+        {name: gates[name] for name in gates if name in judged}, Comparison(outputs=judged, samples=0)
+    )
+    measured.probe_checks += [check.model_copy(update={"name": f"{prefix}.{check.name}"}) for check in checks]
+    if prefix == "profile" and (names := [f"'{name}'" for name in gates if name not in judged]):
+        message = f"The engine ran at the corners of its profile, but {listing(names)} had nothing to judge there."
+        fix = "Add validation samples of the least and the greatest shape."
+        measured.findings.append(Finding(code="profile-not-checked", message=message, fix=fix))
 
 
 def _time_twin(trials: Trials, precision: str, engine: Entry, runner: Builder) -> Latency | None:

@@ -223,6 +223,8 @@ class Acceptance(Section):
     """`best-available` accepts CPU emulation where no engine can run."""
     overrides: Annotated[Literal["not-violated", "proven"], Spelled()] = "not-violated"
     """`proven` also fails on overrides that the audit cannot see."""
+    allow_exact: bool = False
+    """Judge outputs from `--outputs` that equal the reference's, where they would be refused as a copy of it."""
     outputs: dict[str, OutputGate] = {}
     """Thresholds by output name; at least one. `*` stands for every output not named."""
     max_latency_ms: Positive | None = None

@@ -19,6 +19,8 @@ from orchestrator.samples.arrays import check_size, decode_npy, decode_npz, read
 from orchestrator.samples.store import Array, Tensors
 
 Reader = Callable[[], Tensors]
+REFERENCE_RUNNER = "reference"
+"""The runner under which the reference's outputs are exported."""
 
 _PAYLOAD = re.compile(rb'"array"\s*:\s*("[A-Za-z0-9+/=]*")')
 # C++ streams spell NaN and infinity in ways that JSON does not know. Strings are matched only to be skipped.
@@ -38,7 +40,7 @@ def read_inputs(path: Path) -> list[Reader]:
 def read_outputs(path: Path, runner: str | None) -> list[Reader]:
     """One reader for each inference in a file of Polygraphy's `--save-outputs` or trtexec's `--exportOutput`.
 
-    Of several runners, the one whose name contains `runner` is taken.
+    Of several runners, the one whose name contains `runner` is taken. A `runner` is asked for only of a candidate.
     """
     with reading(path, "Polygraphy or trtexec JSON"):
         document = _outline(path)
@@ -86,7 +88,14 @@ def _one_runner(path: Path, runs: list[Any], runner: str | None) -> Any:
             f"{path} holds the results of {len(runs)} runners ({listing([run[0] for run in runs])}), not of one.",
             "Save the outputs of a single runner, as in `polygraphy run --trt --save-outputs FILE`.",
         )
-    return chosen[0][1]
+    name, iterations = chosen[0]
+    if runner and REFERENCE_RUNNER in (name, *(iteration.get("runner_name") for iteration in iterations)):
+        raise InputError(
+            f"{path} holds the reference's own outputs, as `export polygraphy` writes them. No engine produced them.",
+            "Give the file that `polygraphy run --trt --save-outputs FILE` writes.",
+            code="reference-as-candidate",
+        )
+    return iterations
 
 
 def _tensors(path: Path, sample: Any) -> Tensors:

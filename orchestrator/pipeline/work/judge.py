@@ -3,6 +3,7 @@
 import json
 
 from orchestrator.accuracy.compare import compare, row_disagreement
+from orchestrator.accuracy.likeness import likeness
 from orchestrator.engine.audit import audit_engine
 from orchestrator.graph.plan import Plan
 from orchestrator.pipeline.results import RESULT, Audited
@@ -15,6 +16,10 @@ def outputs(job: Job) -> None:
     compare(reference, candidate, inputs, job.params["labels"], job.params["metrics"], job.hints["base"]).save(
         job.out / RESULT
     )
+
+
+def copied(job: Job) -> None:
+    likeness(read_folder(job.files["reference"]), read_folder(job.files["outputs"])).save(job.out / RESULT)
 
 
 def rows(job: Job) -> None:

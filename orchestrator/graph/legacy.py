@@ -1,14 +1,15 @@
-"""The step from opset 6 to 7. ONNX's converter refuses dynamic sizes in it, and misplaces per-channel operands."""
+"""The steps between opsets that ONNX's converter gets wrong."""
 
 import onnx_ir as ir
 
-from orchestrator.graph.values import Editor, inputs_of, name_of, op_of
+from orchestrator.graph.values import Editor, constant, inputs_of, name_of, op_of
 
 _BROADCASTING = {"Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Greater", "Less"}
 _DROPPED_ATTRIBUTES = ("broadcast", "is_test", "output_sequence")
 
 
 def step_to_opset_7(model: ir.Model) -> None:
+    """The converter refuses dynamic sizes here, and misplaces per-channel operands."""
     editor = Editor(model)
     for node in [node for node in model.graph.all_nodes() if not node.domain]:
         if op_of(node) in _BROADCASTING and (axis := node.attributes.pop("axis", None)) is not None:
@@ -23,6 +24,36 @@ def step_to_opset_7(model: ir.Model) -> None:
         for name in _DROPPED_ATTRIBUTES:
             node.attributes.pop(name, None)
     model.opset_imports[""] = 7
+
+
+def flatten_hardmaxes(model: ir.Model) -> None:
+    """Until opset 13, Hardmax works over all axes from `axis` on. Before onnx 1.24 the converter forgets that."""
+    editor = Editor(model)
+    for node in [node for node in model.graph.all_nodes() if op_of(node) == "Hardmax"]:
+        [data], result, axis = inputs_of(node), node.outputs[0], node.attributes.get_int("axis", 1)
+        if axis == -1 or (data.shape is not None and axis == len(data.shape) - 1):
+            continue
+        shape = editor.node("Shape", [data], f"{node.name}_shape", ir.DataType.INT64)
+        flat = editor.node("Flatten", [data], f"{node.name}_flat", data.dtype, axis=axis)
+        node.replace_input_with(0, editor.after(data, shape, flat))
+        node.attributes["axis"] = ir.AttrInt64("axis", 1)
+        back = editor.node("Reshape", [result, shape.outputs[0]], f"{node.name}_rows", data.dtype)
+        shaped = editor.after(result, back)
+        result.replace_all_uses_with(shaped, replace_graph_outputs=True)
+        back.replace_input_with(0, result)
+        shaped.name, result.name = result.name, shaped.name
+        shaped.shape, result.shape = result.shape, None
+
+
+def keep_resampling(model: ir.Model) -> None:
+    """Opset 11 moved Resize's sample points. Put them back, in a model that was upgraded from before it."""
+    for node in model.graph.all_nodes():
+        if op_of(node) != "Resize":
+            continue
+        node.attributes.add(ir.AttrString("coordinate_transformation_mode", "asymmetric"))
+        scales = constant(node.inputs[2])
+        shrinks = scales is not None and scales.max() <= 1
+        node.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
 
 
 def _align(editor: Editor, node: ir.Node, axis: int) -> None:

@@ -19,7 +19,7 @@ from orchestrator.graph.blocks import find_blocks
 from orchestrator.graph.files import load_model, root_cause
 from orchestrator.graph.functions import inline_functions
 from orchestrator.graph.inference import infer_all_types
-from orchestrator.graph.legacy import step_to_opset_7
+from orchestrator.graph.legacy import flatten_hardmaxes, keep_resampling, step_to_opset_7
 from orchestrator.graph.naming import name_uniquely
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
@@ -122,9 +122,14 @@ def _upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: li
 
 
 def _converted(model: ir.Model, opset: int) -> ir.Model:
-    if onnx_api.opset_of(model) == 6:
+    old = onnx_api.opset_of(model)
+    if old == 6:
         step_to_opset_7(model)
+    if old < 13 <= opset:
+        flatten_hardmaxes(model)
     result = onnx_api.upgraded(model, opset)
+    if old < 11 <= opset:
+        keep_resampling(result)
     _set_ir_version(result)
     name_uniquely(result, {})
     _tidy(result)
@@ -149,6 +154,8 @@ def _spec(value: ir.Value) -> TensorSpec:
     if value.dtype is None:
         raise ValueError(f"{value.name!r} has no type")
     shape = None if value.shape is None else [_dimension(size) for size in value.shape]
+    if value.dtype == ir.DataType.UNDEFINED:  # Before onnx 1.24 the checker lets this through.
+        raise ValueError(f"{value.name!r} has no element type.")
     return TensorSpec(name=name_of(value), dtype=value.dtype.numpy().name, shape=shape)
 
 

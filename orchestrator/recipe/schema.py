@@ -31,6 +31,8 @@ class _Generator(GenerateJsonSchema):
 
     def default_schema(self, schema: Any) -> Schema:
         """A section's default would only repeat those of its keys."""
+        if isinstance(schema.get("default"), Record):  # Before 2.14, pydantic cannot encode one that is not built yet.
+            return self.generate_inner(schema["schema"])
         generated = super().default_schema(schema)
         if isinstance(generated.get("default"), dict):
             del generated["default"]

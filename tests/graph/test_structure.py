@@ -165,6 +165,13 @@ def test_an_upgrade_keeps_how_old_operators_resample(opset, node, mode):
     result.assert_close()
 
 
+@pytest.mark.parametrize("mode", ["nearest", "linear"])
+@pytest.mark.parametrize(("scale", "size"), [(0.6, 4), (1.5, 10), (3.0, 21)])
+def test_an_upgrade_keeps_the_sample_points_at_any_scale(mode, scale, size):
+    text = f'(float[1,1,7,7] x) => (float[1,1,{size},{size}] y) {{ y = Resize<mode="{mode}">(x, s) }}'
+    convert(parse(text, 10, s=[1, 1, scale, scale]), default="bf16").assert_close()
+
+
 @pytest.mark.parametrize("op", ["Softmax", "LogSoftmax", "Hardmax"])
 def test_an_upgrade_keeps_how_old_operators_flatten(op):
     model = parse(f"(float[2,3,4] x) => (float[2,3,4] y) {{ [node] y = {op}(x) }}", 11)

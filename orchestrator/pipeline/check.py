@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
+from orchestrator.accuracy.blind_spots import ungated_outputs
 from orchestrator.accuracy.packing import unpack
 from orchestrator.accuracy.workbench import Workbench
 from orchestrator.core.errors import InputError
@@ -13,6 +14,7 @@ from orchestrator.graph.files import MODEL_FILE
 from orchestrator.graph.outline import Outline
 from orchestrator.graph.selectors import select
 from orchestrator.pipeline.attempt import refuse_code
+from orchestrator.pipeline.caveats import unread_files
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.stages import Pending, Stages, Workspace
@@ -62,11 +64,13 @@ class _Checker:
             _ = inputs.prepared
             self.attempt(lambda: self._overrides(trials))
             self.attempt(lambda: inputs.metrics)
+            self.attempt(lambda: self.findings.extend(ungated_outputs(inputs.gates, inputs.interface)))
             self.attempt(lambda: inputs.stated_profiles)
             if recipe.precision.auto and recipe is self._loaded.recipe:
                 self.attempt(lambda: self._lock(trials))
         self.attempt(lambda: inputs.source_key("calibration"))
         self.attempt(lambda: inputs.source_key("validation"))
+        self.findings += unread_files(inputs)
 
     def _has_model(self, inputs: Inputs) -> bool:
         if inputs.recipe.model.export is None:

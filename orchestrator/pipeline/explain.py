@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from orchestrator.accuracy.gate import accuracy_checks, error_ratio
+from orchestrator.accuracy.gate import error_ratio, judged_checks
 from orchestrator.core.errors import EngineError
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Comparison
@@ -64,7 +64,7 @@ class _Doctor:
         return Diagnosed(diagnosis=found.diagnosis.model_copy(update=cases), findings=findings)
 
     def _ratio(self, comparison: Comparison) -> float:
-        return error_ratio(accuracy_checks(self._trials.inputs.gates, comparison))
+        return error_ratio(judged_checks(self._trials.inputs.gates, comparison))
 
     def _emulate(self, graph: Graph, slot: str) -> Comparison | None:
         outputs = self._trials.emulate(graph, self._samples, _STAGE, f"emulation {slot}")

@@ -190,7 +190,7 @@ class Inputs:
         paths: dict[str, Path] = {}
         assert export is not None
         for pattern in export.inputs:
-            if not (found := expand(self.loaded.base, pattern)):
+            if not (found := expand(self.loaded.base, pattern, aliases=True)):
                 place = self.loaded.where(["model", "export", "inputs"])
                 raise InputError(f"{place}: no file matches {pattern!r}.", "Paths are relative to the recipe's folder.")
             paths |= {f"{pattern} #{number}": path for number, path in enumerate(found, 1)}

@@ -51,6 +51,15 @@ def listed(result):
         ("TOOL=/bin/trtexec; $TOOL --onnx=m.onnx --fp16", ["TOOL=/bin/trtexec"]),
         (f"CUDA_VISIBLE_DEVICES=1 {START} --fp16", ["CUDA_VISIBLE_DEVICES=1"]),
         (f"$ {START} --fp16\n" + ECHO.format("RUNNING") + LOG + ECHO.format("PASSED"), []),
+        (f"Here's what I ran:\n{START} --fp16\nIt didn't work", []),
+        (f"{START} 2> >(tee log) --fp16 [--int8 | --best]", ["[--int8 | --best]"]),
+        (f"ssh box 'A=1 {START} --fp16'", ["A=1"]),
+        ("[01/02/2024-10:00:00] [I] " + ECHO.format("RUNNING"), []),
+        (
+            "[I] RUNNING | Command: /bin/polygraphy run m.onnx --fp16\n[I] Loading\n"
+            "[E] FAILED | Runtime: 2.5s | Command: /bin/polygraphy run m.onnx --fp16",
+            [],
+        ),
         ("python -m polygraphy run m.onnx > log --fp16", []),
     ],
 )

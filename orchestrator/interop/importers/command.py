@@ -82,7 +82,8 @@ def _find(text: str, depth: int = 0) -> Command | None:
         inner += [re.sub(r"^[ \t]{0,80}#+ ?", "", text, flags=re.MULTILINE)] if comments else []
         found = [command for each in inner if depth < 2 and "-" in each and (command := _find(each, depth + 1))]
         _refuse_several(len(found))
-        return _surrounded(found[0], simples, []) if found else None
+        outer = [Simple([word for word in simple.words if " -" not in word]) for simple in simples]
+        return _surrounded(found[0], outer, []) if found else None
     _refuse_several(len(starts))
     [(index, start)] = starts.items()
     words, after = simples[index].words, [simple for simple in simples[index + 1 :] if not simple.echoed]
@@ -105,7 +106,8 @@ def _refuse_several(count: int) -> None:
 
 def _starts(simples: list[Simple]) -> dict[int, int]:
     """Where the program stands in each simple command that has one. A log's repetitions of a command do not count."""
-    starts, seen = {}, set()
+    starts: dict[int, int] = {}
+    seen: set[tuple[str, ...]] = set()
     for index, simple in enumerate(simples):
         start = _start(simple.words)
         if start is None:
@@ -126,8 +128,8 @@ def _start(words: list[str]) -> int | None:
     models = [index for index, word in enumerate(words) if re.match(r"--onnx(=|\Z)", word)]
     runs = [index for index in programs if programs[index] == "polygraphy" and following[index] in ("run", "convert")]
     if runs or models:
-        first = min(runs + models)
-        _refuse_several(1 + any(first < index <= max(runs + models) for index in programs))
+        first, last = min(runs + models), max(runs + models)
+        _refuse_several(1 + any(first < index <= last for index in programs))
         before = [index for index in programs if index <= first]
         return before[-1] if before else next(index for index, word in enumerate(words) if FLAG.match(word))
     return 0 if 0 in programs and any(map(FLAG.match, words)) else None
@@ -151,7 +153,7 @@ def _read(words: list[str], echoed: bool) -> Command:
             command.aside.append((Flag(word), "brackets mark it as optional"))
         elif STANDS_FOR_MORE.fullmatch(word) and not waiting:
             command.aside.append((Flag(word), UNKNOWN))
-        elif echoed and values:  # The log has lost the quotes.
+        elif echoed and values and tool != "polygraphy":  # The log has lost the quotes.
             values[-1] += f" {word}"
         else:
             values.append(word)

@@ -65,7 +65,7 @@ def _take_model(draft: Draft) -> str:
     models = draft.command.words[1:]
     for flag in draft.command.flags:
         own = 1 if flag.name in _WRITES_A_MODEL else 0
-        if not models and flag.values[own:] and flag.values[-1].lower().endswith(".onnx"):
+        if not models and flag.values[own:] and flag.values[-1].lower().endswith((".onnx", ".onnx>")):
             models = [flag.values.pop()]
     if not models or models[0].lower().endswith((".engine", ".plan", ".trt", ".py", ".pb")):
         raise InputError("The polygraphy command names no ONNX model.", "A recipe starts from the ONNX model. Add it.")

@@ -14,19 +14,23 @@ PLACEHOLDER = r"<(?![\s<])(?:(?!\s-|\s\d>)[^<>|\n]){1,200}(?<!\s)>"
 """`<path to engine>`, but not `<in >out`."""
 
 _TYPOGRAPHY = str.maketrans("\u201c\u201d\u2018\u2019\xa0", "\"\"'' ", "\u200b\ufeff")
-_LOG_LINE = re.compile(r"^[ \t]{0,80}(\[\d\d/\d\d/\d{4}-[\d:]+\]|\[[IWEV]\] ).*\n?", re.MULTILINE)
+_ECHO = r"&&&&[ ](?:RUNNING|PASSED|FAILED)[^#\n]{0,200}\#|(?:RUNNING|PASSED|FAILED)[ ]\|.{0,60}?Command:"
+"""What trtexec and Polygraphy put before the command in their logs."""
+_LOG_LINE = re.compile(rf"^[ \t]{{0,80}}(\[\d\d/\d\d/\d{{4}}-[\d:]+\]|\[[IWEV!]\] )(?!.*({_ECHO})).*\n?", re.MULTILINE)
+_APOSTROPHE = re.compile(r"(?<=[A-Za-z])'(?=(?:s|t|d|m|ve|ll|re) )")
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _TOKEN = re.compile(
     rf"""(?P<space>[ \t]+)
     | (?P<line>\n)
-    | (?P<echo>&&&&[ ](?:RUNNING|PASSED|FAILED)[^#\n]{{0,200}}\#)
+    | (?P<echo>{_ECHO})
     | (?P<comment>`\#[^`\n]*`|\#.*)
+    | (?P<substitution>[<>]\([^()\n]{{0,200}}\))
     | (?!{PLACEHOLDER})(?P<redirection>[\d&*]?(?:>>?|<{{1,3}})(?:&[\d-]|[&|])?)
     | (?P<operator>[|&;]+)
-    | (?P<word>(?:{_QUOTED}|{PLACEHOLDER}|\$\([^()\n]{{0,200}}\)|\\[ ]|[^\s"'|&;<>])+)""",
+    | (?P<word>\[--[^\[\]\n]{{1,200}}\]|(?:{_QUOTED}|{PLACEHOLDER}|\$\([^()\n]{{0,200}}\)|\\[ ]|[^\s"'|&;<>])+)""",
     re.VERBOSE,
 )
-_NEXT_LINE_GOES_ON = re.compile(r"""\s*(?:["'\[]?--?[A-Za-z]|[#<>\d]|`#|[^\s=@]*(?::[^\\/\s]|\.onnx))""")
+_NEXT_LINE_GOES_ON = re.compile(r"""\s{0,80}(?:["'\[]?--?[A-Za-z]|[#<>\d]|`#|[^\s=@]*(?::[^\\/\s]|\.onnx))""")
 
 
 @dataclass
@@ -35,7 +39,7 @@ class Simple:
 
     words: list[str] = field(default_factory=list)
     echoed: bool = False
-    """Whether this is the line in which trtexec repeats its arguments."""
+    """Whether this is the line in which a log repeats the command."""
 
 
 def split(text: str) -> tuple[list[Simple], list[str]]:
@@ -50,7 +54,7 @@ def split(text: str) -> tuple[list[Simple], list[str]]:
             prompt = PROGRAM.fullmatch(word) and not any(map(FLAG.match, commands[-1].words))
             if not redirected or prompt or FLAG.match(word):
                 commands[-1].words.append(word)
-        elif kind != "redirection":
+        elif kind not in ("redirection", "substitution"):
             commands.append(Simple(echoed=kind == "echo"))
         redirected = kind == "redirection" and not re.search(r"&[\d-]", token)
     return [command for command in commands if command.words], comments
@@ -64,6 +68,7 @@ def _unwrap(text: str) -> str:
     text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", _LOG_LINE.sub("", text))
     if stray := next((char for char in text if not char.isprintable() and char not in "\t\n"), None):
         raise InputError(f"The command holds the unprintable character U+{ord(stray):04X}.", "Delete it.")
+    text = "\n".join(line if "--" in line else _APOSTROPHE.sub("", line) for line in text.split("\n"))  # prose
     text = re.sub(r"```(?:\w*\n)?|\A\s*`(?=[^`]*`\s*\Z)", "", text)
     text = re.sub(r"^[ \t]{0,80}(?:@?rem |::)", "# ", text, flags=re.MULTILINE | re.IGNORECASE)
     if re.search(r"^(>>?|More\?) +--?[A-Za-z]", text, re.MULTILINE):  # the prompts of continued lines

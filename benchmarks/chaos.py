@@ -33,7 +33,7 @@ from orchestrator.cli.main import main as command
 STUCK_SECONDS = 300
 LOOSE, TIGHT = 0.05, 1e-9
 RECIPES = {"good": (1, LOOSE), "other": (2, LOOSE), "tight": (1, TIGHT), "wrong": (3, LOOSE)}
-"""Each with its model and its limit. All share one name, and so one folder of results."""
+"""Each with its model and its limit. Each runs as `--set` of one recipe, so all share one folder of results."""
 PASSING = ("good", "other")
 WORK = ("bench", "cpu", "engines", "explain", "judge", "pages", "plan", "prepare", "samples")
 Report = dict[str, Any]
@@ -62,11 +62,9 @@ def write_project(folder: Path) -> None:
         model.graph.initializer.append(numpy_helper.from_array(weights.clip(-6e4, 6e4).astype(np.float32), "w"))
         onnx.save(model, folder / f"{seed}.onnx")
     np.savez(folder / "sample.npz", x=np.random.default_rng(0).normal(size=(4, 32)).astype(np.float32))
-    for name, (seed, limit) in RECIPES.items():
-        recipe = {"version": 1, "name": "tiny", "model": {"path": f"{seed}.onnx"}}
-        recipe["validation"] = {"samples": "sample.npz"}
-        recipe["acceptance"] = {"evidence": "best-available", "outputs": {"y": {"max_abs": limit}}}
-        (folder / f"{name}.yaml").write_text(json.dumps(recipe))
+    recipe = {"version": 1, "model": {"path": "1.onnx"}, "validation": {"samples": "sample.npz"}}
+    recipe["acceptance"] = {"evidence": "best-available", "outputs": {"y": {"max_abs": LOOSE}}}
+    (folder / "tiny.yaml").write_text(json.dumps(recipe))
 
 
 class Chaos:
@@ -96,7 +94,9 @@ class Chaos:
         tempfile.tempdir = str(self.folder)  # A killed run cannot remove its temporary files.
         for descriptor, suffix in ((1, "json"), (2, "log")):
             os.dup2(os.open(f"{output}.{suffix}", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), descriptor)
-        sys.argv = ["trt-recipe", "run", f"{name}.yaml", "--json"]
+        seed, limit = RECIPES[name]
+        settings = ["--set", f"model.path={seed}.onnx", "--set", f"acceptance.outputs.y.max_abs={limit}"]
+        sys.argv = ["trt-recipe", "run", "tiny.yaml", "--json", *settings]
         command()
 
     def finish(self, process: BaseProcess) -> Report:
@@ -174,7 +174,7 @@ class Chaos:
                 paths = [path for path in self.cache.glob(pattern) if path.stat().st_size]
                 for path in paths:
                     self._spoil(path, flip)
-                for published in self.results.glob("*.*"):
+                for published in self.results.glob("[!.]*.*"):
                     published.unlink()  # so that each is copied from the cache again
                 self.check_result("good", self.finish(self.start("good")))
                 damaged += bool(paths)

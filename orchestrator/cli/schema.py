@@ -1,5 +1,7 @@
 """`trt-recipe schema`: the JSON Schemas of recipes and reports."""
 
+import os
+import re
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -7,6 +9,8 @@ from typing import Annotated
 import typer
 
 from orchestrator.core.errors import InputError
+
+_MARK = re.compile(rb'^ "title": "trt-recipe (recipe|report)"|^Every key.* by `trt-recipe schema --write', re.MULTILINE)
 
 
 class Kind(str, Enum):
@@ -27,11 +31,23 @@ def schema(
     if write is None:
         typer.echo(files[f"schemas/{kind.value}.schema.json"], nl=False)
         return
+    for name in files:
+        if os.path.lexists(write / name) and not _generated(write / name):
+            message = f"{write / name} exists, and trt-recipe did not generate it."
+            raise InputError(message, "Move it away, or give another folder.")
     for name, text in files.items():
         path = write / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
+            path.unlink(missing_ok=True)  # Writing into it would change its other hard links too.
             path.write_text(text, encoding="utf-8", newline="\n")
         except OSError as error:
             raise InputError(f"{path} cannot be written: {error.strerror}.", "Give a folder you can write.") from None
         typer.echo(f"Wrote {path}")
+
+
+def _generated(path: Path) -> bool:
+    try:
+        return path.is_file() and not path.is_symlink() and _MARK.search(path.read_bytes()) is not None
+    except OSError:
+        return False

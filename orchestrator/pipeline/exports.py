@@ -20,10 +20,13 @@ from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.cache.digests import changed_error, hash_file
 from orchestrator.pipeline.cache.files import writing_to
 from orchestrator.pipeline.options import Options
+from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, LEDGER, NAMES
+from orchestrator.pipeline.ownership.reads import Reads, Watching, named_files
 from orchestrator.pipeline.results import Notes
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
-from orchestrator.pipeline.stages import Stages, Workspace, result
+from orchestrator.pipeline.stages import Workspace, result
+from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import choose_setup
 from orchestrator.pipeline.verdict import FAILED
 from orchestrator.recipe.load import LoadedRecipe, load_recipes
@@ -41,6 +44,8 @@ class Request:
     folder: Path | None = None
     force: bool = False
     progress: Progress = silent
+    read: dict[Input, None] = field(default_factory=dict, init=False)
+    """Filled with the user's files as the stages read them."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ def export_files(kind: str, request: Request) -> Exported:
     parent = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))  # noqa: PTH110
     with writing_to(folder, "--output"), tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
         exported = _WRITERS[kind](request, loaded, Path(scratch))
-        _move_in(Path(scratch), folder, loaded, request.force)
+        _move_in(Path(scratch), folder, loaded, request)
     return replace(exported, folder=folder)
 
 
@@ -77,27 +82,36 @@ def _one_row(request: Request, *more: str) -> LoadedRecipe:
     return rows[0]
 
 
-def _move_in(scratch: Path, folder: Path, loaded: LoadedRecipe, force: bool) -> None:
+def _move_in(scratch: Path, folder: Path, loaded: LoadedRecipe, request: Request) -> None:
     moves = {path: folder / path.relative_to(scratch) for path in sorted(scratch.rglob("*")) if path.is_file()}
     taken = [target for target in moves.values() if os.path.lexists(target)]
-    models = {
-        resolve(loaded.base, path).resolve()
-        for path in (loaded.recipe.model.path, loaded.recipe.reference.model)
-        if path
-    }
-    if own := [target for target in taken if target.resolve() in models]:
-        raise InputError(f"The export would replace the recipe's own model, {own[0]}.", "Name another --output.")
-    if taken and not force:
+    named = (loaded.recipe.model.path, loaded.recipe.reference.model)
+    models = Reads(resolve(loaded.base, path) for path in named if path)
+    reads = Reads([loaded.path, *named_files([loaded]), *(file.path for file in request.read)])
+    for target in moves.values():
+        if target in taken and target in reads:
+            what = "the recipe's own model" if target in models else "one of the recipe's inputs"
+            raise InputError(f"The export would replace {what}, {target}.", "Name another --output.")
+        if target.name in NAMES and _holds_results(target.parent):
+            raise InputError(f"{target.parent} holds the results of a run.", "Name another --output.")
+        blocked = [each for each in target.parents if os.path.lexists(each) and not each.is_dir()]
+        if blocked or target.is_dir():
+            raise InputError(f"{[*blocked, target][0]} is in the way of the export.", "Name another --output.")
+    if taken and not request.force:
         raise InputError(f"{taken[0]} already exists.", "Add --force to replace it, or name another --output.")
     for path, target in moves.items():
         target.parent.mkdir(parents=True, exist_ok=True)
         path.replace(target)
 
 
+def _holds_results(folder: Path) -> bool:
+    return ((folder.parent if folder.name == LAST_ACCEPTED else folder) / LEDGER).exists()
+
+
 def _attempt(request: Request, loaded: LoadedRecipe) -> Attempt:
     """One that leaves the recipe's results alone."""
     workspace = Workspace(request.options, request.progress)
-    return Attempt(loaded, loaded.recipe, Stages(workspace, f"export {scope_of(loaded)}"))
+    return Attempt(loaded, loaded.recipe, Watching(workspace, f"export {scope_of(loaded)}", read=request.read))
 
 
 def _relevant(findings: list[Finding]) -> list[Finding]:

@@ -4,18 +4,18 @@ import errno
 import time
 import traceback
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Artifacts, Report, Verdict
-from orchestrator.pipeline.artifacts import ENGINE, ArtifactFolder
+from orchestrator.pipeline.artifacts import ArtifactFolder
 from orchestrator.pipeline.attempt import Attempt
-from orchestrator.pipeline.cache.store import Entry
-from orchestrator.pipeline.stages import Stages, Workspace, task
-from orchestrator.pipeline.task import Input, Task
+from orchestrator.pipeline.ownership.names import ENGINE
+from orchestrator.pipeline.ownership.reads import Watching
+from orchestrator.pipeline.stages import Workspace, task
+from orchestrator.pipeline.task import Input
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
 
@@ -29,27 +29,15 @@ def scope_of(loaded: LoadedRecipe) -> str:
     return "/".join(filter(None, (loaded.recipe.name, loaded.row)))
 
 
-@dataclass
-class _Watching(Stages):
-    """Notes the user's files, since no stage would see one change after the last stage that reads it."""
-
-    read: dict[Input, None] = field(default_factory=dict)
-
-    def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
-        root = self.workspace.cache.root
-        self.read |= {file: None for file in task.files.values() if not file.path.is_relative_to(root)}
-        return super().run(task, slot, force=force)
-
-
 class Row:
     def __init__(self, workspace: Workspace, name: str, row: str | None, recipe_file: Path) -> None:
         scope = "/".join(filter(None, (name, row)))
         self._workspace = workspace
         self._identity: dict[str, Any] = {"name": name, "row": row, "recipe": display(recipe_file)}
-        self._folder = ArtifactFolder(workspace.options.artifacts / scope, workspace.cache)
+        self.folder = ArtifactFolder(workspace.options.artifacts / scope, workspace.cache)
         self._retracted = False
-        self._stages = _Watching(workspace, scope, self._retract)
-        self._findings: list[Finding] = []
+        self._stages = Watching(workspace, scope, self._retract)
+        self.findings: list[Finding] = []
         self._files: dict[str, Input | bytes] = {}
 
     def run(self, loaded: LoadedRecipe) -> Report:
@@ -70,11 +58,11 @@ class Row:
                 if failures:
                     self._note_failures(failures, "warning")
                     message = f"The recipe's own settings failed. This result is that of the fallback {label}."
-                    self._findings.append(Finding(code="fallback-used", message=message))
+                    self.findings.append(Finding(code="fallback-used", message=message))
                 return self._finish(attempt, *outcome)
             _, attempt, first = failures[0]
             self._note_failures(failures, "error")
-            self._findings += _try_fp32(attempt, first)
+            self.findings += _try_fp32(attempt, first)
             return self._finish(attempt, "error", first.exit_code)
         except Exception as error:  # noqa: BLE001 - one row's failure must not stop the others
             self._note_failures(failures, "warning")
@@ -83,26 +71,31 @@ class Row:
             self._retract()
             raise
 
-    def refuse(self, error: InputError) -> Report:
-        """A report that leaves the folder alone, since that is not this recipe's."""
-        self._findings.append(error.finding())
-        return self._report(None, "error", error.exit_code)
+    def refuse(self, *errors: InputError) -> Report:
+        """A report that leaves the folder alone, since that is not this recipe's to change."""
+        self.findings = [error.finding() for error in errors]
+        return self._report(None, "error", InputError.exit_code)
 
     def fail(self, error: Exception, attempt: Attempt | None = None) -> Report:
         known = self._understood(error)
-        self._findings.insert(0, known.finding())
+        self.findings.insert(0, known.finding())
         with suppress(Exception):  # most likely for the reason that is being reported
             return self._finish(attempt, "error", known.exit_code)
         try:
             self._retract()
         except TrtRecipeError as second:
-            self._findings += [second.finding()] if second.message != known.message else []
+            self.findings += [second.finding()] if second.message != known.message else []
         return self._report(attempt, "error", known.exit_code)
 
     def _retract(self) -> None:
         if not self._retracted:
-            self._folder.retract()
+            self._spare_what_was_read()
+            self.folder.retract()
             self._retracted = True
+
+    def _spare_what_was_read(self) -> None:
+        """Some inputs show only as the stages go: external weights, and the files that user code opens."""
+        self.folder.reads.add(file.path for file in self._stages.read)
 
     def _understood(self, error: Exception) -> TrtRecipeError:
         if isinstance(error, TrtRecipeError):
@@ -126,7 +119,7 @@ class Row:
                 name = "build.log" if severity == "error" and error.stage.startswith("build") else "run.log"
                 logs[name] = logs.get(name, "") + (f"\n==== fallback {label}\n" if label else "") + error.log
                 message += f" Log: {self._path(name)}"
-            self._findings.append(error.finding().model_copy(update={"message": message, "severity": severity}))
+            self.findings.append(error.finding().model_copy(update={"message": message, "severity": severity}))
         self._files |= {name: log.encode(errors="backslashreplace") for name, log in logs.items()}
         failures.clear()
 
@@ -143,7 +136,7 @@ class Row:
             accepted = code == 0 and goal != "build"
             name = ENGINE if accepted else "unverified.engine" if verdict == "unverified" else "rejected.engine"
             files |= {name: attempt.engine.input("model.engine"), "build.log": attempt.engine.input("build.log")}
-        self._findings += self._workspace.cache.take_findings()
+        self.findings += self._workspace.cache.take_findings()
         published: dict[str, Input | bytes] = {**files, **self._files}
         report = self._report(attempt, verdict, code)
         if goal not in ("build", "validate"):
@@ -157,7 +150,9 @@ class Row:
             "findings": report.findings + self._workspace.cache.take_findings(),
         }
         report = report.model_copy(update=late)
-        self._folder.publish(published, report.model_dump_json(indent=1).encode() + b"\n", ENGINE in published)
+        self._spare_what_was_read()
+        text = report.model_dump_json(indent=1).encode() + b"\n"
+        self.folder.publish(published, text, ENGINE in published, loaded=attempt is not None)
         return report
 
     def _report(self, attempt: Attempt | None, verdict: Verdict, code: int) -> Report:
@@ -169,17 +164,17 @@ class Row:
             evidence=attempt.measured.evidence if attempt else "none",
             exit_code=code,
             stages=list(self._stages.records.values()),
-            findings=self._findings + (attempt.findings if attempt else []),
+            findings=self.findings + (attempt.findings if attempt else []),
         )
 
     def _places(self, published: dict[str, Input | bytes]) -> Artifacts:
         names = {"onnx": "model.onnx", "engine": ENGINE, "log": "build.log"}
         names |= {"rejected_engine": "rejected.engine", "unverified_engine": "unverified.engine"}
         places = {key: self._path(name) for key, name in names.items() if name in published}
-        return Artifacts(folder=str(self._folder.folder), **places)
+        return Artifacts(folder=str(self.folder.folder), **places)
 
     def _path(self, name: str) -> str:
-        return str(self._folder.folder / name)
+        return str(self.folder.folder / name)
 
 
 def _try_fp32(attempt: Attempt, error: TrtRecipeError) -> list[Finding]:

@@ -64,7 +64,7 @@ def lock_path(recipe: Path) -> Path:
 def read_lock(path: Path) -> Lock:
     if not path.exists():
         return Lock()
-    fix = "Restore it from git, or delete it to search again."
+    fix = "Restore it from git, or delete it to search again. If it is another program's file, rename it or the recipe."
     try:
         data = read_yaml(path, _MOST_BYTES)
     except InputError as error:
@@ -73,11 +73,14 @@ def read_lock(path: Path) -> Lock:
     if isinstance(version, int) and version > LOCK_VERSION:
         raise InputError(f"{path} has version {version}, which is newer than this tool.", "Upgrade trt-recipe.")
     try:
-        return Lock.model_validate(data)
+        lock = Lock.model_validate(data)
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, first["loc"])) or "its top level"
         raise InputError(f"{path} is not a valid lock file: {place}: {first['msg']}.", fix, code="bad-lock") from None
+    if "entries" not in lock.model_fields_set:  # Every lock file has the key, so a search must not replace this one.
+        raise InputError(f"{path} is not a valid lock file: it has no `entries`.", fix, code="bad-lock")
+    return lock
 
 
 def write_entry(path: Path, entry: LockEntry) -> None:
@@ -85,10 +88,11 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
     entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
     data = {"version": LOCK_VERSION, "entries": list(map(_written, entries))}
-    scratch = path.with_name(f".{path.name}.{os.getpid()}")
+    target = Path(os.path.realpath(path))  # A link stays a link.
+    scratch = target.with_name(f".trt-recipe-{os.urandom(8).hex()}")
     try:
         scratch.write_text(_HEADER + yaml.safe_dump(data, sort_keys=False, width=120, allow_unicode=True), "utf-8")
-        scratch.replace(path)
+        scratch.replace(target)
     except OSError as error:
         scratch.unlink(missing_ok=True)
         raise InputError(f"{path} cannot be written: {error.strerror}.", "Make its folder writable.") from None

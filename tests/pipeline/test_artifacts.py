@@ -5,12 +5,16 @@ from pathlib import Path
 import pytest
 
 from orchestrator.core.errors import InputError
-from orchestrator.pipeline import artifacts
 from orchestrator.pipeline.artifacts import ArtifactFolder
 from orchestrator.pipeline.cache import digests
 from orchestrator.pipeline.cache.store import Cache
+from tests.pipeline import works
 from tests.pipeline.faults import each_fault, in_fresh_process
-from tests.pipeline.works import contents, weights
+from tests.pipeline.works import weights
+
+
+def contents(folder: Path) -> dict[str, bytes]:
+    return {name: data for name, data in works.contents(folder).items() if name != ".trt-recipe-files"}
 
 
 def result(label: str, engine: str = "model.engine") -> dict[str, bytes]:
@@ -65,11 +69,24 @@ def test_an_unchanged_result_is_neither_copied_nor_hashed(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("name", ["model.engine", "last-accepted/model.engine"])
-def test_an_edited_copy_is_restored(tmp_path, name):
+def test_an_edited_copy_is_the_users_until_it_is_deleted(tmp_path, name):
     publish(tmp_path, "a")
     (tmp_path / "out" / name).write_bytes(b"x")
+    before = works.contents(tmp_path / "out")
+    with pytest.raises(InputError, match=f"{name} has changed since"):
+        publish(tmp_path, "a")
+    assert works.contents(tmp_path / "out") == before
+    (tmp_path / "out" / name).unlink()
     publish(tmp_path, "a")
     assert contents(tmp_path / "out") == result("a") | kept(result("a"))
+
+
+def test_a_name_that_was_given_up_is_not_claimed_again(tmp_path):
+    publish(tmp_path, "a")
+    publish(tmp_path, "b", "rejected.engine")
+    shutil.copy(tmp_path / "out/last-accepted/model.engine", tmp_path / "out")
+    with pytest.raises(InputError, match="is not trt-recipe's"):
+        publish(tmp_path, "a")
 
 
 def test_a_source_that_changed_is_not_published(tmp_path):
@@ -97,26 +114,27 @@ def test_runs_at_once_leave_one_whole_result(tmp_path):
 
 def survive(folder: str, fault: str, engine: str, swap: str) -> None:
     base, out = Path(folder), Path(folder, "out")
-    if swap == "two renames":
-        artifacts._exchange = lambda *_: False
     publish(base, "b")
+    mine = {"notes.txt": b"mine"} if swap == "file by file" else {}
+    for name, data in mine.items():
+        (out / "last-accepted" / name).write_bytes(data)
     publish(base, "a")
     for _ in each_fault(fault, lambda: publish(base, "b", engine)):
         latest = {path.name: path.read_bytes() for path in out.glob("[!.]*") if path.is_file()}
         if "model.engine" in latest:
-            assert latest in (result("a"), result("b")) and latest == contents(out / "last-accepted")
-        if swap == "two renames":
+            assert latest in (result("a"), result("b")) and latest | mine == contents(out / "last-accepted")
+        if mine:
             ArtifactFolder(out, Cache(base / "cache")).retract()
-        assert contents(out / "last-accepted") in (result("a"), result("b"))
+        assert contents(out / "last-accepted") in (result("a") | mine, result("b") | mine)
         publish(base, "a")
-        assert contents(out) == result("a") | kept(result("a"))
+        assert contents(out) == result("a") | kept(result("a") | mine)
 
 
 @pytest.mark.parametrize(
     ("fault", "engine", "swap"),
     [
         ("kill", "model.engine", "exchange"),
-        ("kill", "model.engine", "two renames"),
+        ("kill", "model.engine", "file by file"),
         ("kill", "rejected.engine", "exchange"),
         ("full", "model.engine", "exchange"),
     ],

@@ -54,10 +54,12 @@ def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[Finding]:
     """Replace the file with what `merge` makes of its present contents. A cache is not worth failing for."""
     from filelock import FileLock
 
-    partial = path.with_name(f"{path.name}.partial")
+    path = Path(os.path.realpath(path))  # A link stays a link.
+    # The folder is the user's, so the side files have names that nobody else would choose.
+    partial = path.with_name(f".{path.name}.trt-recipe-partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f"{path.name}.lock")):
+        with FileLock(path.with_name(f".{path.name}.trt-recipe-lock")):
             partial.write_bytes(merge(read_cache(path)))
             partial.replace(path)
     except OSError as error:

@@ -13,13 +13,23 @@ from pathlib import Path
 
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.cache.digests import Digests, tree_digest
-from orchestrator.pipeline.cache.files import children, read_sealed, unique_name, write_sealed
+from orchestrator.pipeline.cache.files import (
+    children,
+    files_under,
+    is_partial,
+    is_plain_folder,
+    is_unique_name,
+    read_sealed,
+    unique_name,
+    write_sealed,
+)
 from orchestrator.pipeline.cache.leases import Lease, pinned
 from orchestrator.pipeline.task import Input
 
 LAYOUT = "v1"
 """The folder that holds everything, so that versions of this tool with different layouts can share a cache."""
 MANIFEST = "manifest"
+_MIXED = ".mixed"
 
 
 @dataclass(frozen=True)
@@ -87,25 +97,60 @@ class Entries:
         folder = self.folder / key / unique_name()
         self.lease.pin(folder.name)
         folder.parent.mkdir(parents=True, exist_ok=True)
+        self._note_strays(key)
         scratch.rename(folder)
         write_sealed(folder.with_name(MANIFEST), {"key": key, "stage": stage, "result": folder.name, "files": listing})
         self.tidy(key)
         return Entry(folder, key, listing)
 
     def remove(self, key: str) -> None:
+        self._note_strays(key)
         (self.folder / key / MANIFEST).unlink(missing_ok=True)
         self.tidy(key)
-        with suppress(OSError):
-            (self.folder / key).rmdir()
+
+    def results(self, key: str) -> list[Path]:
+        """The folders of `key` that hold only this tool's files."""
+        return [
+            path
+            for path in children(self.folder / key)
+            if is_unique_name(path.name) and is_plain_folder(path) and not path.with_suffix(_MIXED).exists()
+        ]
 
     def tidy(self, key: str) -> None:
         """Remove the replaced and unfinished results of `key` that no run is reading."""
-        manifest = read_sealed(self.folder / key / MANIFEST)
-        current = {MANIFEST, manifest["result"]} if manifest else set()
-        spare = [path for path in children(self.folder / key) if path.name not in current]
-        in_use = pinned(self.leases) if spare else set()
+        manifest, home = read_sealed(self.folder / key / MANIFEST), self.folder / key
+        spare = [path for path in self.results(key) if not manifest or path.name != manifest["result"]]
+        notes = [path for path in children(home) if path.suffix == _MIXED and is_unique_name(path.stem)]
+        in_use = pinned(self.leases) if spare or notes else set()
         for path in spare:
-            if not path.is_dir():
-                path.unlink(missing_ok=True)
-            elif path.name not in in_use:
+            if path.name not in in_use:
                 shutil.rmtree(path, ignore_errors=True)
+        for note in notes:
+            if note.stem not in in_use:
+                _remove_listed(note)
+        for path in filter(is_partial, children(home)):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            home.rmdir()
+
+    def _note_strays(self, key: str) -> None:
+        """Where someone has added files to a result, keep the list of this tool's beyond the manifest's end."""
+        if manifest := read_sealed(self.folder / key / MANIFEST):
+            folder = self.folder / key / manifest["result"]
+            there = {path.relative_to(folder).as_posix() for path in files_under(folder)}
+            if there - manifest["files"].keys():
+                write_sealed(folder.with_suffix(_MIXED), list(manifest["files"]))
+
+
+def _remove_listed(note: Path) -> None:
+    folder, names = note.with_suffix(""), read_sealed(note)
+    if not isinstance(names, list):
+        return
+    for name in names:
+        with suppress(OSError):
+            (folder / name).unlink()
+    for parent, _, _ in os.walk(folder, topdown=False):
+        with suppress(OSError):
+            Path(parent).rmdir()
+    if not folder.exists():
+        note.unlink()

@@ -4,6 +4,7 @@ import errno
 import hashlib
 import json
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -16,6 +17,15 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 def unique_name() -> str:
     return os.urandom(8).hex()
+
+
+def is_unique_name(name: str) -> bool:
+    return re.fullmatch("[0-9a-f]{16}", name) is not None
+
+
+def is_partial(path: Path) -> bool:
+    """Whether a kill in `write_sealed` left it."""
+    return re.fullmatch(r"\.[0-9a-f]{16}\.partial", path.name) is not None and not path.is_dir()
 
 
 def digest_json(value: Any) -> str:
@@ -64,6 +74,16 @@ def children(folder: Path) -> list[Path]:
         return sorted(folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def is_plain_folder(path: Path) -> bool:
+    return path.is_dir() and not path.is_symlink()
+
+
+def files_under(folder: Path) -> list[Path]:
+    """All but real folders, at any depth. Links are not followed."""
+    found = (Path(parent, name) for parent, folders, names in os.walk(folder) for name in (*folders, *names))
+    return [path for path in found if not is_plain_folder(path)]
 
 
 def write_error(folder: Path, error: OSError, elsewhere: str) -> InputError:

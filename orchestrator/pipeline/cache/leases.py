@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from orchestrator.pipeline.cache.files import children, unique_name, writing_to
+from orchestrator.pipeline.cache.files import children, is_unique_name, unique_name, writing_to
 from orchestrator.pipeline.cache.locks import Lock, try_lock, wait_for_lock
 
 
@@ -58,7 +58,7 @@ def _end(folder: Path, lock: Lock) -> None:
 def sweep(leases: Path) -> list[Path]:
     """Remove what dead runs left behind. Returns the folders of the living."""
     living = []
-    for folder in {path.with_suffix("") for path in children(leases)}:
+    for folder in {path.with_suffix("") for path in children(leases) if is_unique_name(path.stem)}:
         lock = None
         with suppress(PermissionError):  # Another user's.
             lock = try_lock(folder.with_suffix(".lock"))

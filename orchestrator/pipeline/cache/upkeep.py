@@ -1,7 +1,7 @@
 """Listing and pruning, safe beside running jobs."""
 
 import math
-import os
+import re
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -9,9 +9,19 @@ from pathlib import Path
 from orchestrator.core.record import Record
 from orchestrator.pipeline.cache.digests import is_digest
 from orchestrator.pipeline.cache.entries import MANIFEST, Entries
-from orchestrator.pipeline.cache.files import children, read_sealed, writing_to
+from orchestrator.pipeline.cache.files import (
+    children,
+    files_under,
+    is_partial,
+    is_plain_folder,
+    read_sealed,
+    writing_to,
+)
 from orchestrator.pipeline.cache.leases import pinned, sweep
 from orchestrator.pipeline.cache.locks import try_lock
+
+_UNSEALED_MEMO = re.compile("(host|lock)-[0-9a-f]{16}")
+_LARGEST_MEMO = 64 << 20
 
 
 class Stored(Record):
@@ -32,9 +42,9 @@ class Pruned(Record):
 
 def stored(root: Path) -> list[Stored]:
     """Every result, the most recently used first."""
-    found = []
-    for folder in children(Entries(root).folder):
-        if is_digest(folder.name):
+    found, entries = [], Entries(root)
+    for folder in _keys(entries):
+        if (folder / MANIFEST).is_file() or entries.results(folder.name):
             manifest, used = read_sealed(folder / MANIFEST), 0.0
             with suppress(OSError):
                 used = (folder / MANIFEST).stat().st_mtime
@@ -65,6 +75,10 @@ def prune(root: Path, *, max_age: float = math.inf, max_bytes: float = math.inf)
     return Pruned(removed=removed, freed_bytes=max(0, before - total_size(root)), in_use=in_use)
 
 
+def _keys(entries: Entries) -> list[Path]:
+    return [path for path in children(entries.folder) if is_digest(path.name) and is_plain_folder(path)]
+
+
 def _remove(entries: Entries, key: str) -> bool:
     lock = try_lock(entries.lock_path(key))
     if lock is None:
@@ -79,25 +93,28 @@ def _remove(entries: Entries, key: str) -> bool:
 def _remove_leftovers(entries: Entries, cutoff: float) -> None:
     """What killed and forced runs left, and the memos written before `cutoff`."""
     idle = not sweep(entries.leases)
-    for key in {path.name for path in children(entries.folder) + children(entries.locks) if is_digest(path.name)}:
+    for key in {path.name for path in _keys(entries) + children(entries.locks) if is_digest(path.name)}:
         if lock := try_lock(entries.lock_path(key)):
             with lock:
                 entries.tidy(key)
     # A job never relies on the first two, but it may be about to read a file among the memos.
     for folder in [entries.digests.folder, entries.history, *([entries.memos] if idle else [])]:
-        for path in _files(folder):
+        for path in files_under(folder):
             with suppress(FileNotFoundError):
-                if path.lstat().st_mtime <= cutoff:
+                if path.lstat().st_mtime <= cutoff and _is_memo(path):
                     path.unlink()
 
 
-def _files(folder: Path) -> list[Path]:
-    return [Path(parent, name) for parent, _, names in os.walk(folder) for name in names]
+def _is_memo(path: Path) -> bool:
+    """A cache may be told to live among other files, so a place proves nothing: a memo bears a seal or a known name."""
+    if path.is_symlink() or not path.is_file() or path.stat().st_size > _LARGEST_MEMO:
+        return False
+    return is_partial(path) or bool(_UNSEALED_MEMO.fullmatch(path.name)) or read_sealed(path) is not None
 
 
 def _size(folder: Path) -> int:
     size = 0
-    for path in _files(folder):
+    for path in files_under(folder):
         with suppress(FileNotFoundError):
             size += path.lstat().st_size
     return size

@@ -1,5 +1,6 @@
 """`reduce`, from a recipe to a folder that reproduces its failure."""
 
+import os
 import shlex
 import shutil
 import tempfile
@@ -89,6 +90,15 @@ def _scratch_in(folder: Path) -> Iterator[Path]:
             folder.rmdir()
 
 
+def _move_in(source: Path, folder: Path) -> None:
+    """The folder was empty at the start, but that may be half an hour ago."""
+    files = list(source.iterdir())
+    if taken := [folder / file.name for file in files if os.path.lexists(folder / file.name)]:
+        raise InputError(f"{taken[0]} appeared while the model was being reduced.", "Name another folder with -o.")
+    for file in files:
+        file.rename(folder / file.name)
+
+
 class _Reducer:
     _excerpts: Excerpts
 
@@ -117,8 +127,7 @@ class _Reducer:
             notes.append(Finding(code="real-weights", message=message, fix="Look at them before you share it."))
         folder, case = self._order.folder, self._best
         assert case is not None
-        for file in list(case.folder.iterdir()):
-            file.rename(folder / file.name)
+        _move_in(case.folder, folder)
         return Reduction(
             exit_code=int(wanted and not scrambled),
             folder=str(folder),

@@ -1,0 +1,59 @@
+"""The record, in each folder of results, of what this tool wrote there.
+
+A file is the tool's while it is a regular file with a recorded digest, so an edit makes it the user's. A digest is
+recorded before its file appears and dropped after it has gone, so no kill leaves one of the tool's files unrecorded.
+"""
+
+import hashlib
+import os
+import stat
+from contextlib import suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from orchestrator.core.errors import InputError
+from orchestrator.pipeline.cache.files import read_sealed, seal, unique_name
+from orchestrator.pipeline.cache.store import Cache
+from orchestrator.pipeline.ownership.names import LEDGER, REPORTS, SCRATCH
+from orchestrator.pipeline.ownership.owner import Owner
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Ledger:
+    files: dict[str, list[str]] = field(default_factory=dict)
+    """The digests that each path may have: two while it is being replaced."""
+    owner: Owner | None = None
+    filling: list[str] = field(default_factory=list)
+    """While `last-accepted/` changes file by file: the scratch folder, then the names that it held."""
+
+
+def read_ledger(folder: Path) -> Ledger | None:
+    """None if it is missing or damaged, or came with a copy of another folder, which is the user's."""
+    data = read_sealed(folder / LEDGER) if is_plain_file(folder / LEDGER) else None
+    if not isinstance(data, dict) or (data.get("version"), data.get("folder")) != (_VERSION, folder.name.lower()):
+        return None
+    return Ledger(data["files"], data["owner"] and Owner(**data["owner"]), data["filling"])
+
+
+def write_ledger(folder: Path, ledger: Ledger) -> None:
+    partial = folder / f"{SCRATCH}{unique_name()}"
+    partial.write_bytes(seal({"version": _VERSION, "folder": folder.name.lower(), **asdict(ledger)}))
+    partial.replace(folder / LEDGER)
+
+
+def is_plain_file(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(os.lstat(path).st_mode)
+    except OSError:
+        return False
+
+
+def digest_of(path: Path, cache: Cache) -> str | None:
+    """None for all but a regular file that can be read. This tool writes no links."""
+    with suppress(OSError, InputError):
+        if is_plain_file(path):
+            # Reports are small and often new, so a memo would cost more than it saves.
+            return hashlib.sha256(path.read_bytes()).hexdigest() if path.name in REPORTS else cache.input(path).digest
+    return None

@@ -32,6 +32,7 @@ from orchestrator.pipeline.verdict import FAILED
 from orchestrator.recipe.load import LoadedRecipe, load_recipes
 from orchestrator.recipe.paths import resolve
 from orchestrator.report.wording import evidence, headline
+from orchestrator.samples.json_files import REFERENCE_RUNNER
 
 _ABOUT_THIS_MACHINE = ("build-skipped", "other-gpu", "gpu-refused", "host-problem")
 
@@ -165,7 +166,7 @@ def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     _, graph = attempt.plan(trials)
     shutil.copytree(graph.entry.folder / "graph", out, copy_function=shutil.copyfile, dirs_exist_ok=True)
     polygraphy.write_inputs(samples.folder.path, out / "inputs.json")
-    polygraphy.write_results(reference.path, out / "outputs.json", "reference")
+    polygraphy.write_results(reference.path, out / "outputs.json", REFERENCE_RUNNER)
     step = f"In that folder: {polygraphy.run_command(trials.inputs.profiles, 'results.json')}"
     return Exported(findings=_relevant(attempt.findings), steps=[step], outputs="results.json")
 

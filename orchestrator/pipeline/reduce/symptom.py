@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from orchestrator.accuracy.gate import accuracy_checks
+from orchestrator.accuracy.gate import judged_checks
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import OutputError
@@ -57,7 +57,7 @@ def first_symptom(trials: Trials, graph: Graph) -> Symptom:
             raise
         return Symptom(error.finding(), _cause(error), builds=not error.stage.startswith("build"))
     comparison = measured.comparison
-    checks = accuracy_checks(trials.inputs.gates, comparison)
+    checks = judged_checks(trials.inputs.gates, comparison) if comparison else []
     missed = {check.name.rpartition(".")[0]: check.sample for check in reversed(checks) if check.status == "missed"}
     if comparison is None or not missed:
         raise _nothing_to_reduce(trials, measured)

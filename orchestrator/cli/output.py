@@ -1,5 +1,6 @@
 """Standard output and standard error, as the commands use them."""
 
+import json
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -25,8 +26,16 @@ def show(text: Text) -> None:
 
 def show_json(records: Sequence[Record]) -> None:
     """One record as an object, and several as a list."""
-    texts = [record.model_dump_json(indent=1) for record in records]
+    texts = [_json(record) for record in records]
     typer.echo((texts[0] if len(texts) == 1 else "[" + ",\n".join(texts) + "]").encode())
+
+
+def _json(record: Record) -> str:
+    try:
+        return record.model_dump_json(indent=1)
+    except ValueError:  # It names a file whose name is not UTF-8. Python's own encoder escapes such bytes.
+        finite = json.loads(json.dumps(record.model_dump(), default=str), parse_constant=lambda _: None)
+        return json.dumps(finite, indent=1)
 
 
 @contextmanager

@@ -8,11 +8,12 @@ import typer
 
 from orchestrator.cli import flags
 from orchestrator.cli.output import live_progress, show, show_json
-from orchestrator.core.errors import TrtRecipeError
+from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.report import Report
 from orchestrator.pipeline.options import Goal, Options
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.verdict import overall_exit_code
+from orchestrator.recipe.textfile import absolute, display, has_stray_bytes
 from orchestrator.report import terminal
 
 _Outputs = Annotated[
@@ -57,6 +58,7 @@ def _command(goal: Goal, summary: str) -> Callable[..., None]:
 
 def _execute(recipes: list[Path], options: Options, as_json: bool) -> None:
     try:
+        _check_paths([*recipes, options.artifacts])
         with live_progress() as progress:
             reports = run_recipes(recipes, options, progress)
     except TrtRecipeError as error:
@@ -74,6 +76,11 @@ def _execute(recipes: list[Path], options: Options, as_json: bool) -> None:
             )
         )
     raise typer.Exit(overall_exit_code(report.exit_code for report in reports))
+
+
+def _check_paths(paths: list[Path]) -> None:
+    for text in filter(has_stray_bytes, (display(absolute(path)) for path in paths)):
+        raise InputError(f"The path {text!a} is not UTF-8, so a report cannot hold it.", "Rename it.")
 
 
 run = _command("report", "Build, validate and report.")

@@ -100,3 +100,12 @@ def test_a_program_under_an_ascii_locale_is_told_what_to_set(tmp_path):
     words = [sys.executable, "-c", "import orchestrator; orchestrator.load('tiny.yaml')"]
     done = subprocess.run(words, cwd=project.folder, env=os.environ | ASCII, capture_output=True, check=False)
     assert b"InputError" in done.stderr and b"PYTHONUTF8=1" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "words", [["run", "caf\udce9.yaml"], ["run", "tiny.yaml", "--artifacts", "caf\udce9"], ["check", "caf\udce9.yaml"]]
+)
+def test_a_name_that_is_not_utf_8_is_bad_input(project, words):
+    done = project.command(*words, "--json")
+    assert done.returncode == 2, done.stderr
+    assert "caf" in json.loads(done.stdout)["findings"][0]["message"]

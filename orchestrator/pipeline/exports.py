@@ -26,7 +26,6 @@ from orchestrator.pipeline.results import Notes
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.stages import Workspace, result
-from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import choose_setup
 from orchestrator.pipeline.verdict import FAILED
 from orchestrator.recipe.load import LoadedRecipe, load_recipes
@@ -45,7 +44,7 @@ class Request:
     folder: Path | None = None
     force: bool = False
     progress: Progress = silent
-    read: dict[Input, None] = field(default_factory=dict, init=False)
+    read: set[Path] = field(default_factory=set, init=False)
     """Filled with the user's files as the stages read them."""
 
 
@@ -88,7 +87,7 @@ def _move_in(scratch: Path, folder: Path, loaded: LoadedRecipe, request: Request
     taken = [target for target in moves.values() if os.path.lexists(target)]
     named = (loaded.recipe.model.path, loaded.recipe.reference.model)
     models = Reads(resolve(loaded.base, path) for path in named if path)
-    reads = Reads([loaded.path, *named_files([loaded]), *(file.path for file in request.read)])
+    reads = Reads([loaded.path, *named_files([loaded]), *request.read])
     for target in moves.values():
         if target in taken and target in reads:
             what = "the recipe's own model" if target in models else "one of the recipe's inputs"
@@ -112,7 +111,7 @@ def _holds_results(folder: Path) -> bool:
 def _attempt(request: Request, loaded: LoadedRecipe) -> Attempt:
     """One that leaves the recipe's results alone."""
     workspace = Workspace(request.options, request.progress)
-    return Attempt(loaded, loaded.recipe, Watching(workspace, f"export {scope_of(loaded)}", read=request.read))
+    return Attempt(loaded, loaded.recipe, Watching(workspace, f"export {scope_of(loaded)}", opened=request.read))
 
 
 def _relevant(findings: list[Finding]) -> list[Finding]:

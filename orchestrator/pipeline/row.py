@@ -95,7 +95,7 @@ class Row:
 
     def _spare_what_was_read(self) -> None:
         """Some inputs show only as the stages go: external weights, and the files that user code opens."""
-        self.folder.reads.add(file.path for file in self._stages.read)
+        self.folder.reads.add(self._stages.opened)
 
     def _understood(self, error: Exception) -> TrtRecipeError:
         if isinstance(error, TrtRecipeError):

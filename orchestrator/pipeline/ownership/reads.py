@@ -8,7 +8,8 @@ from pathlib import Path
 
 from orchestrator.accuracy.gate import metric_files
 from orchestrator.core.errors import InputError
-from orchestrator.pipeline.cache.store import Entry
+from orchestrator.pipeline.cache.entries import Entries, Entry
+from orchestrator.pipeline.cache.reads import Reads as CodeReads
 from orchestrator.pipeline.stages import Stages
 from orchestrator.pipeline.task import Input, Task
 from orchestrator.recipe.load import LoadedRecipe
@@ -22,11 +23,18 @@ class Watching(Stages):
     """Notes the user's files, since no stage would see one change after the last stage that reads it."""
 
     read: dict[Input, None] = field(default_factory=dict)
+    opened: set[Path] = field(default_factory=set)
+    """The same, and the files that the recipe's code was seen to read."""
 
     def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
         root = self.workspace.cache.root
         self.read |= {file: None for file in task.files.values() if not file.path.is_relative_to(root)}
-        return super().run(task, slot, force=force)
+        self.opened.update(file.path for file in task.files.values())
+        entry = super().run(task, slot, force=force)
+        if task.base:
+            seen = CodeReads(task.base, Entries(root).digests, root).listed(entry.folder)
+            self.opened.update(Path(name) for kind, name in seen if kind == "file" and os.path.lexists(name))
+        return entry
 
 
 def place(path: Path) -> str:

@@ -22,15 +22,15 @@ from onnxruntime import quantization as ortq
 from orchestrator.core.tensors import Profile, Span
 from orchestrator.engine.client import build_engine
 from orchestrator.engine.jobs import BuildJob, BuildOptions
-from orchestrator.graph.calibrate import calibrate
-from orchestrator.graph.calibrate_methods import Method
-from orchestrator.graph.emulate import emulation_graph
+from orchestrator.graph.calibrate.measure import calibrate
+from orchestrator.graph.calibrate.methods import Method
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.emulation.session import open_session
 from orchestrator.graph.files import load_model, save_model
-from orchestrator.graph.lower import typed_graph
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.prepare import prepare_file
-from orchestrator.graph.session import open_session
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.prepare.normalise import prepare_file
 from orchestrator.graph.values import op_of
 from orchestrator.samples.store import Array, Tensors, read_tensors, sample_paths
 

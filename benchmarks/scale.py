@@ -29,10 +29,10 @@ import psutil
 from onnx import helper, numpy_helper
 
 from orchestrator.graph.files import save_model
-from orchestrator.graph.lower import typed_graph
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.prepare import prepare_file
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.prepare.normalise import prepare_file
 
 SMALL, LARGE = 5_000, 50_000
 WIDTH = 8

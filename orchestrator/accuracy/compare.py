@@ -9,12 +9,12 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from orchestrator.accuracy import masks
-from orchestrator.accuracy.boxes import box_agreement
-from orchestrator.accuracy.custom_metrics import UserMetric
-from orchestrator.accuracy.metrics import ErrorCounts, Errors
+from orchestrator.accuracy.metrics import masks
+from orchestrator.accuracy.metrics.boxes import box_agreement
+from orchestrator.accuracy.metrics.custom import UserMetric
+from orchestrator.accuracy.metrics.elementwise import ErrorCounts, Errors
+from orchestrator.accuracy.metrics.tasks import end_point_errors, mean_iou, top_k_agreement
 from orchestrator.accuracy.pictures import draw
-from orchestrator.accuracy.task_metrics import end_point_errors, mean_iou, top_k_agreement
 from orchestrator.core.errors import InputError
 from orchestrator.core.measurements import Comparison, Coverage, OutputError, Pictures
 from orchestrator.recipe.acceptance import LOWER_LIMITS, Boxes, Mask

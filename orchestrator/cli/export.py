@@ -41,7 +41,7 @@ def export(
     no_code: flags.NoCode = False,
 ) -> None:
     """Write a Triton repository, Polygraphy's files, a trtexec bundle or a calibration cache."""
-    from orchestrator.pipeline.exports import Request, export_files
+    from orchestrator.commands.export import Request, export_files
 
     if tensorrt and kind in (Kind.triton, Kind.polygraphy):
         raise InputError(f"--tensorrt has no meaning for `export {kind.value}`.", "Use --set target.version=...")

@@ -10,7 +10,7 @@ from orchestrator.cli import flags, new_recipe
 from orchestrator.cli.output import live_progress
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.recipe.names import safe_name
 from orchestrator.report.wording import printable
 
@@ -29,8 +29,8 @@ def init(
     artifacts: flags.Artifacts = flags.ARTIFACTS,
 ) -> None:
     """Write a commented recipe for a model, with thresholds proposed from its FP16 noise."""
-    from orchestrator.pipeline.starter.draft import draft_recipe
-    from orchestrator.pipeline.starter.text import recipe_text
+    from orchestrator.commands.init.draft import draft_recipe
+    from orchestrator.commands.init.text import recipe_text
 
     if more and not samples:  # After --samples, these are the rest of a glob that the shell expanded.
         raise InputError(f"`init` takes one model, and {more[0]} follows it.", "Put --samples before the inputs.")

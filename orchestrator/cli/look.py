@@ -8,17 +8,17 @@ from rich.text import Text
 
 from orchestrator.cli import flags
 from orchestrator.cli.output import live_progress, show, show_json
+from orchestrator.commands.plan import preview
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.preview import preview
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.recipe.load import find_recipes, load_recipes
 from orchestrator.report import terminal, wording
 from orchestrator.report.tables import Table
 
 if TYPE_CHECKING:
-    from orchestrator.pipeline.check import Checked
+    from orchestrator.commands.check import Checked
 
 
 def check(
@@ -69,7 +69,7 @@ def plan(
 
 
 def _check_file(workspace: Workspace, path: Path) -> "list[Checked]":
-    from orchestrator.pipeline import check as checks
+    from orchestrator.commands import check as checks
 
     try:
         rows = load_recipes(path, workspace.options.settings)

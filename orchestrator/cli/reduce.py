@@ -8,16 +8,16 @@ from rich.text import Text
 
 from orchestrator.cli import flags
 from orchestrator.cli.output import live_progress, show, show_json
+from orchestrator.commands.reduce.subject import load_subject
 from orchestrator.core.errors import TrtRecipeError
 from orchestrator.core.findings import listing
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.reduce.subject import load_subject
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.report import terminal
 from orchestrator.report.wording import counted, printable
 
 if TYPE_CHECKING:
-    from orchestrator.pipeline.reduce.reducer import Reduction
+    from orchestrator.commands.reduce.reducer import Reduction
 
 _Subject = Annotated[Path, typer.Argument(metavar="RECIPE", help="A recipe with one target, or a bare .onnx file.")]
 _Output = Annotated[
@@ -44,7 +44,7 @@ def reduce(
     no_code: flags.NoCode = False,
 ) -> None:
     """Shrink a model that fails to a small one that fails the same way."""
-    from orchestrator.pipeline.reduce.reducer import Order, Reduction, reduce_recipe
+    from orchestrator.commands.reduce.reducer import Order, Reduction, reduce_recipe
 
     try:
         loaded = load_subject(recipe, settings or (), samples or ())

@@ -25,7 +25,7 @@ def verify(
     as_json: flags.Json = False,
 ) -> None:
     """Check that an engine is the one that a passing report describes, and that this machine loads it."""
-    from orchestrator.pipeline.verify import verify_engine
+    from orchestrator.commands.verify import verify_engine
 
     found = verify_engine(engine, report or engine.parent / "report.json", plugins or [], accept_unverified)
     if as_json:

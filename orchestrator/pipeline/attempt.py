@@ -16,7 +16,7 @@ from orchestrator.pipeline.evidence import Measured, measure
 from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.options import Options
 from orchestrator.pipeline.results import Notes
-from orchestrator.pipeline.stages import Stages, result
+from orchestrator.pipeline.scheduler import Stages, result
 from orchestrator.pipeline.trials import Graph, Trials
 from orchestrator.pipeline.tuning import Tuner
 from orchestrator.pipeline.verdict import all_checks, decide

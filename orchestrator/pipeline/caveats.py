@@ -5,7 +5,7 @@ from pathlib import Path
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.tensors import Overlap
 from orchestrator.pipeline.inputs import Inputs, Role
-from orchestrator.pipeline.stages import result, task
+from orchestrator.pipeline.scheduler import result, task
 from orchestrator.pipeline.trials import Trials
 from orchestrator.recipe.lock import lock_path
 from orchestrator.recipe.paths import expand, resolve

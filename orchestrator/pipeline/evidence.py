@@ -12,7 +12,7 @@ from orchestrator.graph.plan import QUANTISED
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.imported import import_outputs
 from orchestrator.pipeline.results import Audited, Ran
-from orchestrator.pipeline.stages import result, task
+from orchestrator.pipeline.scheduler import result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder
 from orchestrator.pipeline.trials import Graph, Trials

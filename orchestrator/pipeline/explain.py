@@ -10,7 +10,7 @@ from orchestrator.core.report import Diagnosis
 from orchestrator.pipeline.evidence import Measured
 from orchestrator.pipeline.inputs import Samples
 from orchestrator.pipeline.results import Diagnosed, Headroom
-from orchestrator.pipeline.stages import result, task
+from orchestrator.pipeline.scheduler import result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.trials import BENCH_CODE, Graph, Trials
 from orchestrator.recipe.lock import Tuning

@@ -6,7 +6,7 @@ from pathlib import Path
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Likeness
-from orchestrator.pipeline.stages import result, task
+from orchestrator.pipeline.scheduler import result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.trials import Graph, Trials
 from orchestrator.samples.locate import output_files

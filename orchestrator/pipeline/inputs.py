@@ -16,7 +16,7 @@ from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.hub import current_commit
 from orchestrator.pipeline.profiles import complete_profiles, stated_profiles
 from orchestrator.pipeline.results import WeightFiles
-from orchestrator.pipeline.stages import Stages, result, task
+from orchestrator.pipeline.scheduler import Stages, result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.recipe.load import LoadedRecipe

@@ -12,7 +12,7 @@ from orchestrator.pipeline.ownership.holdings import Holdings
 from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, NAMES, VERDICT_FILES
 from orchestrator.pipeline.ownership.owner import owner_of
 from orchestrator.pipeline.ownership.reads import Reads
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.recipe.load import load_recipes
 
 Rows = set[str | None]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TypeVar
 
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 
 _T = TypeVar("_T")
 _STOP_SECONDS = 0.05

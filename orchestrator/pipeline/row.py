@@ -14,7 +14,7 @@ from orchestrator.pipeline.artifacts import ArtifactFolder
 from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.ownership.names import ENGINE
 from orchestrator.pipeline.ownership.reads import Watching
-from orchestrator.pipeline.stages import Workspace, task
+from orchestrator.pipeline.scheduler import Workspace, task
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display

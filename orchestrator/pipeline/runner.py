@@ -16,7 +16,7 @@ from orchestrator.pipeline.ownership.owner import owner_of
 from orchestrator.pipeline.ownership.reads import Reads, named_files
 from orchestrator.pipeline.parallel import in_parallel
 from orchestrator.pipeline.row import Row, scope_of
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.recipe.load import LoadedRecipe, find_recipes, load_recipes, recipe_name
 from orchestrator.recipe.textfile import absolute, display
 

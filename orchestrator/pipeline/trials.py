@@ -11,7 +11,7 @@ from orchestrator.graph.plan import QUANTISED, Policy
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.inputs import Inputs, ModelFiles, Samples
 from orchestrator.pipeline.results import Notes, Planned
-from orchestrator.pipeline.stages import Stages, result, task
+from orchestrator.pipeline.scheduler import Stages, result, task
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder, Setup, choose_setup, precisions
 from orchestrator.recipe.load import LoadedRecipe

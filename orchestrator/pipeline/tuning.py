@@ -10,7 +10,7 @@ from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.cache.locks import wait_for_lock
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.results import Searched
-from orchestrator.pipeline.stages import Pending, result, task
+from orchestrator.pipeline.scheduler import Pending, result, task
 from orchestrator.pipeline.task import Task
 from orchestrator.pipeline.trials import BENCH_CODE, Trials
 from orchestrator.recipe.lock import LockEntry, Tuning, lock_path, read_lock, write_entry

@@ -5,14 +5,14 @@ import onnx
 import onnx_ir as ir
 import pytest
 
-from orchestrator.accuracy.packing import pack, unpack
-from orchestrator.accuracy.proposal import Proposal
-from orchestrator.accuracy.workbench import Workbench
-from orchestrator.graph.emulate import emulation_graph
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.emulation.session import open_session
 from orchestrator.graph.files import save_model
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.prepare import prepare
-from orchestrator.graph.session import open_session
+from orchestrator.graph.prepare.normalise import prepare
+from orchestrator.search.candidate import Proposal
+from orchestrator.search.lock_form import pack, unpack
+from orchestrator.search.plan_space import Workbench
 from tests.engine.support import model, noise
 
 TEXT = """(float[1,6,5,5] x, float[1,7,9,2] grid, float[1,6,2,7] query) => (float[1,6,2,9] y) {

@@ -17,7 +17,7 @@ import tritonclient
 from google.protobuf import text_format
 
 from orchestrator.core.tensors import Profile, Span
-from orchestrator.graph.scales import read_calibration_cache
+from orchestrator.graph.quantise.scales import read_calibration_cache
 from orchestrator.interop.bindings import Bindings
 from orchestrator.interop.triton import config_text
 from orchestrator.interop.trtexec_flags import pin_flags

@@ -18,8 +18,8 @@ from orchestrator.core.host import Device
 from orchestrator.core.record import silent
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.executors.local import LocalExecutor
+from orchestrator.pipeline.executors.ray.worker import CHUNK_BYTES
 from orchestrator.pipeline.executors.select import open_executor
-from orchestrator.pipeline.executors.worker import CHUNK_BYTES
 from tests.e2e.project import Project, finding, outcome, ran
 from tests.pipeline.works import EXPECTED, contents, task, wait_until, weights
 from tests.ray_cluster import ray_cluster
@@ -124,7 +124,7 @@ def test_a_host_that_no_node_is_fails_at_once(executor, host, cache):
 
 
 def test_a_node_with_other_code_is_refused(executor, host, cache, monkeypatch):
-    monkeypatch.setattr("orchestrator.pipeline.executors.remote.code_digest", lambda *_: "an older version")
+    monkeypatch.setattr("orchestrator.pipeline.executors.ray.transfer.code_digest", lambda *_: "an older version")
     with pytest.raises(InputError, match="another version of trt-recipe"):
         cache.run(task("echo", host=host), executor, silent)
 

@@ -10,12 +10,12 @@ import pytest
 import yaml
 from onnx import numpy_helper
 
-from orchestrator.accuracy.shrink import Shrinker
+from orchestrator.commands.reduce.reducer import Order, reduce_recipe
+from orchestrator.commands.reduce.shrink import Shrinker
+from orchestrator.commands.reduce.subject import load_subject
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.reduce.reducer import Order, reduce_recipe
-from orchestrator.pipeline.reduce.subject import load_subject
-from orchestrator.pipeline.stages import Workspace
+from orchestrator.pipeline.scheduler import Workspace
 from tests.e2e.failing import EMULATED, detector, needs_builder
 from tests.e2e.project import Project, finding, softplus, stand_in_gpu
 from tests.engine.support import model, noise

@@ -4,11 +4,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from orchestrator.graph.calibrate import calibrate
-from orchestrator.graph.lower import typed_graph
+from orchestrator.graph.calibrate.measure import calibrate
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.selectors import select
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.precision.selectors import select
 from orchestrator.recipe.model import Override
 from tests.graph.support import Conversion, parse, prepared, random_feed
 

@@ -10,14 +10,14 @@ import onnx.parser
 import onnx_ir as ir
 import onnxruntime as ort
 
-from orchestrator.graph.emulate import emulation_graph
+from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.files import load_model
-from orchestrator.graph.lower import typed_graph
 from orchestrator.graph.outline import ModelFacts, Outline
 from orchestrator.graph.plan import Plan, Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.prepare import prepare
-from orchestrator.graph.selectors import select
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.precision.selectors import select
+from orchestrator.graph.prepare.normalise import prepare
 from orchestrator.recipe.model import Override
 
 FLOATS = {onnx.TensorProto.FLOAT: "fp32", onnx.TensorProto.FLOAT16: "fp16", onnx.TensorProto.BFLOAT16: "bf16"}

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from orchestrator.core.errors import InputError
-from orchestrator.graph.calibrate import calibrate
-from orchestrator.graph.scales import Scales, calibration_cache_text, drift_findings, read_calibration_cache
+from orchestrator.graph.calibrate.measure import calibrate
+from orchestrator.graph.quantise.scales import Scales, calibration_cache_text, drift_findings, read_calibration_cache
 from tests.graph.quantising import calibrated, feeds_for, pair, quantised, residual_net, scale_of
 from tests.graph.support import parse, prepared
 
@@ -144,5 +144,5 @@ def test_a_bad_cache_is_explained(content, cause, tmp_path):
 
 
 def test_scales_import_nothing_slow():
-    code = "import sys, orchestrator.graph.scales; sys.exit('numpy' in sys.modules)"
+    code = "import sys, orchestrator.graph.quantise.scales; sys.exit('numpy' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -10,10 +10,10 @@ import pytest
 from orchestrator.core.errors import InputError
 from orchestrator.graph import values
 from orchestrator.graph.files import external_files, load_model, save_model
-from orchestrator.graph.lower import typed_graph
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.prepare import prepare_file
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.prepare.normalise import prepare_file
 from tests.graph.support import parse
 
 WEIGHT = np.linspace(-1, 1, 32 * 32, dtype=np.float32).reshape(32, 32)

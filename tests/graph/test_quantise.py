@@ -8,9 +8,9 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import Profile, Span
 from orchestrator.engine.client import build_engine
 from orchestrator.engine.jobs import BuildJob, BuildOptions
-from orchestrator.graph.emulate import emulation_graph
-from orchestrator.graph.lower import weak_network
-from orchestrator.graph.quantisable import left_out
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.precision.lower import weak_network
+from orchestrator.graph.quantise.eligible import left_out
 from tests.graph.quantising import calibrated, filters, pair, quantised, residual_net, scale_of
 from tests.graph.support import from_proto, parse, prepared, random_feed, run
 

@@ -2,8 +2,8 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
-from orchestrator.graph.prepare import prepare
-from orchestrator.graph.probes import measure_ranges
+from orchestrator.graph.emulation.probes import measure_ranges
+from orchestrator.graph.prepare.normalise import prepare
 
 NESTED = """<ir_version: 9, opset_import: ["": 19]>
 g (float[3] x, int64 count, bool flag) => (float[3] y, float[3] z) {

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from orchestrator.graph.plan import Choice, Policy
-from orchestrator.graph.planner import Planner
+from orchestrator.graph.precision.planner import Planner
 from tests.graph.support import convert, fp32, interface, parse, prepared, random_feed, run
 
 MLP = "(float[2,4] x) => (float[2,4] y) { a = MatMul(x, w)  b = Tanh(a)  y = MatMul(b, v) }"

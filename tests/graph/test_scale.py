@@ -7,10 +7,10 @@ import pytest
 
 from benchmarks import scale
 from orchestrator.graph.files import save_model
-from orchestrator.graph.lower import typed_graph
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.planner import Planner
-from orchestrator.graph.prepare import prepare_file
+from orchestrator.graph.precision.lower import typed_graph
+from orchestrator.graph.precision.planner import Planner
+from orchestrator.graph.prepare.normalise import prepare_file
 from orchestrator.graph.values import PIECE
 from tests.graph.support import convert
 

@@ -3,8 +3,8 @@
 import pytest
 
 from orchestrator.core.errors import InputError
-from orchestrator.graph import selectors
 from orchestrator.graph.outline import Block, NodeInfo, Outline
+from orchestrator.graph.precision import selectors
 from orchestrator.recipe.model import Override
 from tests.graph.support import convert, fp32, parse
 

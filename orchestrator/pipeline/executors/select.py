@@ -19,6 +19,6 @@ def open_executor(name: ExecutorName, memo_dir: Path) -> Executor:
         raise InputError(f"There is no executor {name!r}.", "Use `local` or `ray`.")
     if find_spec("ray") is None:
         raise InputError("The ray executor needs Ray, which is not installed.", "Run `pip install 'trt-recipe[ray]'`.")
-    from orchestrator.pipeline.executors.ray import RayExecutor
+    from orchestrator.pipeline.executors.ray.executor import RayExecutor
 
     return RayExecutor(os.environ.get("RAY_ADDRESS") or "auto")

@@ -10,7 +10,7 @@ from orchestrator.accuracy.gate import metric_files
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.cache.entries import Entries, Entry
 from orchestrator.pipeline.cache.reads import Reads as CodeReads
-from orchestrator.pipeline.stages import Stages
+from orchestrator.pipeline.scheduler import Stages
 from orchestrator.pipeline.task import Input, Task
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe

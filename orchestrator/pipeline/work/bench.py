@@ -1,14 +1,14 @@
 """Opens the prepared model with a recipe's precision settings, for every stage that makes plans."""
 
-from orchestrator.accuracy.workbench import Workbench
+from orchestrator.graph.emulation.ranges import Ranges
 from orchestrator.graph.files import MODEL_FILE
 from orchestrator.graph.outline import Outline
 from orchestrator.graph.plan import Policy
-from orchestrator.graph.ranges import Ranges
-from orchestrator.graph.scales import Scales
-from orchestrator.graph.selectors import Selection, select
+from orchestrator.graph.precision.selectors import Selection, select
+from orchestrator.graph.quantise.scales import Scales
 from orchestrator.pipeline.task import Job
 from orchestrator.recipe.model import Override
+from orchestrator.search.plan_space import Workbench
 
 
 def open_bench(job: Job) -> Workbench:

@@ -5,19 +5,19 @@ from contextlib import closing, contextmanager
 
 import onnx_ir as ir
 
-from orchestrator.accuracy.hazards import watched_tensors
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
-from orchestrator.graph.calibrate import calibrate
-from orchestrator.graph.emulate import emulation_graph
+from orchestrator.graph.calibrate.measure import calibrate
+from orchestrator.graph.emulation.probes import measure_ranges
+from orchestrator.graph.emulation.ranges import Ranges
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.emulation.session import CannotRunError, Session, open_session
 from orchestrator.graph.files import MODEL_FILE, load_model
-from orchestrator.graph.prepare import prepare_file
-from orchestrator.graph.probes import measure_ranges
-from orchestrator.graph.ranges import Ranges
-from orchestrator.graph.session import CannotRunError, Session, open_session
+from orchestrator.graph.prepare.normalise import prepare_file
 from orchestrator.pipeline.results import RESULT, Notes
 from orchestrator.pipeline.task import Job
 from orchestrator.samples.store import Tensors, read_folder, sample_path, write_tensors
+from orchestrator.search.hazards import watched_tensors
 
 
 def reference(job: Job) -> None:

@@ -5,20 +5,20 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from orchestrator.accuracy.descent import Descent
-from orchestrator.accuracy.packing import pack
-from orchestrator.accuracy.proposal import Proposal
-from orchestrator.accuracy.tracer import Exam, Traced, Tracer
-from orchestrator.accuracy.workbench import Workbench
 from orchestrator.core.measurements import Comparison
-from orchestrator.graph.session import CPU, CUDA, CannotRunError, cuda_loads
+from orchestrator.graph.emulation.session import CPU, CUDA, CannotRunError, cuda_loads
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.inputs import Samples
 from orchestrator.pipeline.results import RESULT
-from orchestrator.pipeline.stages import result, task
+from orchestrator.pipeline.scheduler import result, task
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.trials import BENCH_CODE, Trials
 from orchestrator.pipeline.work.bench import open_bench
+from orchestrator.search.candidate import Proposal
+from orchestrator.search.in_emulation import Descent
+from orchestrator.search.lock_form import pack
+from orchestrator.search.plan_space import Workbench
+from orchestrator.search.tracer import Exam, Traced, Tracer
 
 
 def open_descent(job: Job, stage: str, seconds: float = math.inf) -> tuple[Descent, "CachedEmulator"]:

@@ -2,25 +2,25 @@
 
 import math
 
-from orchestrator.accuracy import diagnose as diagnosis
-from orchestrator.accuracy.descent import Descent
-from orchestrator.accuracy.hazards import find_hazards
-from orchestrator.accuracy.packing import unpack
-from orchestrator.accuracy.proposal import Proposal
-from orchestrator.accuracy.workbench import Workbench
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Comparison
 from orchestrator.core.report import TensorRange
+from orchestrator.diagnosis import diagnose as diagnosis
+from orchestrator.graph.emulation.ranges import Ranges
+from orchestrator.graph.emulation.session import CUDA, CannotRunError, cuda_loads, open_session
 from orchestrator.graph.plan import Plan
-from orchestrator.graph.ranges import Ranges
-from orchestrator.graph.scales import Scales, drift_findings
-from orchestrator.graph.session import CUDA, CannotRunError, cuda_loads, open_session
+from orchestrator.graph.quantise.scales import Scales, drift_findings
 from orchestrator.graph.values import name_of
 from orchestrator.pipeline.results import RESULT, Diagnosed, Headroom
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.work.bench import open_bench
 from orchestrator.pipeline.work.emulator import open_descent
 from orchestrator.recipe.lock import Tuning
+from orchestrator.search.candidate import Proposal
+from orchestrator.search.hazards import find_hazards
+from orchestrator.search.in_emulation import Descent
+from orchestrator.search.lock_form import unpack
+from orchestrator.search.plan_space import Workbench
 
 _MOST_HAZARDS = 5
 _MOST_RANGES = 400

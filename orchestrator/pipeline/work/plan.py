@@ -1,6 +1,5 @@
 """Makes the precision plan and lowers it."""
 
-from orchestrator.accuracy.packing import unpack
 from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.files import save_model
@@ -10,6 +9,7 @@ from orchestrator.pipeline.results import RESULT, Notes, Planned
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.work.bench import open_bench, outline_of, selections
 from orchestrator.recipe.lock import Tuning
+from orchestrator.search.lock_form import unpack
 
 
 def check(job: Job) -> None:

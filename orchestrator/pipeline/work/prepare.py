@@ -1,7 +1,7 @@
 """Reads the user's model."""
 
 from orchestrator.graph.files import external_files, save_model
-from orchestrator.graph.prepare import prepare_file
+from orchestrator.graph.prepare.normalise import prepare_file
 from orchestrator.pipeline.results import RESULT, WeightFiles
 from orchestrator.pipeline.task import Job
 

@@ -1,10 +1,10 @@
 """Finds the least that FP16 needs to stay within its range, without a search."""
 
-from orchestrator.accuracy.packing import pack
-from orchestrator.accuracy.proposal import Proposal
 from orchestrator.pipeline.results import RESULT
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.work.bench import open_bench
+from orchestrator.search.candidate import Proposal
+from orchestrator.search.lock_form import pack
 
 
 def protect(job: Job) -> None:

@@ -4,17 +4,17 @@ import os
 from collections.abc import Sequence
 from functools import partial
 
-from orchestrator.accuracy.packing import pack, unpack
-from orchestrator.accuracy.proposal import EngineTrial, Proposal
-from orchestrator.accuracy.search import search
 from orchestrator.core.errors import EngineError
 from orchestrator.pipeline.parallel import in_parallel
 from orchestrator.pipeline.results import RESULT, Ran, Searched
-from orchestrator.pipeline.stages import result
+from orchestrator.pipeline.scheduler import result
 from orchestrator.pipeline.task import Job
 from orchestrator.pipeline.toolchain import Builder
 from orchestrator.pipeline.work.emulator import CachedEmulator, open_descent
 from orchestrator.recipe.lock import Tuning
+from orchestrator.search.candidate import EngineTrial, Proposal
+from orchestrator.search.find import search
+from orchestrator.search.lock_form import pack, unpack
 
 
 def find(job: Job) -> None:

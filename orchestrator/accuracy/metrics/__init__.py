@@ -1,0 +1,1 @@
+"""The measures of how far one output is from the reference."""

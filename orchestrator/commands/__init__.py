@@ -1,0 +1,1 @@
+"""The logic of each command other than `run`."""

@@ -1,0 +1,226 @@
+"""Gathers what `export` writes from the stages of a run, and so from the cache and the lock file."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from orchestrator.core.errors import InputError, TrtRecipeError
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.record import Progress, silent
+from orchestrator.graph.files import MODEL_FILE
+from orchestrator.graph.quantise.scales import Scales, calibration_cache_text
+from orchestrator.interop import polygraphy
+from orchestrator.interop.bundle import Order, write_bundle
+from orchestrator.interop.releases import cache_number, release_of
+from orchestrator.interop.triton import write_repository
+from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.cache.digests import changed_error, hash_file
+from orchestrator.pipeline.cache.files import writing_to
+from orchestrator.pipeline.options import Options
+from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, LEDGER, NAMES
+from orchestrator.pipeline.ownership.reads import Reads, Watching, named_files
+from orchestrator.pipeline.results import Notes
+from orchestrator.pipeline.row import scope_of
+from orchestrator.pipeline.runner import run_recipes
+from orchestrator.pipeline.scheduler import Workspace, result
+from orchestrator.pipeline.toolchain import choose_setup
+from orchestrator.pipeline.verdict import FAILED
+from orchestrator.recipe.load import LoadedRecipe, load_recipes
+from orchestrator.recipe.paths import resolve
+from orchestrator.report.wording import evidence, headline
+from orchestrator.samples.json_files import REFERENCE_RUNNER
+
+_ABOUT_THIS_MACHINE = ("build-skipped", "other-gpu", "gpu-refused", "host-problem")
+
+
+@dataclass(frozen=True)
+class Request:
+    recipe: Path
+    options: Options
+    tensorrt: str | None = None
+    folder: Path | None = None
+    force: bool = False
+    progress: Progress = silent
+    read: set[Path] = field(default_factory=set, init=False)
+    """Filled with the user's files as the stages read them."""
+
+
+@dataclass(frozen=True)
+class Exported:
+    folder: Path = Path()
+    findings: list[Finding] = field(default_factory=list)
+    steps: list[str] = field(default_factory=list)
+    """What to do with the files."""
+    outputs: str | None = None
+    """Where in the folder those steps leave outputs for `validate --outputs`."""
+    settings: list[str] = field(default_factory=list)
+    """What `validate` needs besides the user's own, to mean the same target."""
+
+
+def export_files(kind: str, request: Request) -> Exported:
+    """Everything is written aside first, so that a failure leaves the folder as it was."""
+    loaded = _one_row(request)
+    folder = request.folder or Path(f"{scope_of(loaded).replace('/', '-')}-{kind}")
+    parent = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))  # noqa: PTH110
+    with writing_to(folder, "--output"), tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
+        exported = _WRITERS[kind](request, loaded, Path(scratch))
+        _move_in(Path(scratch), folder, loaded, request)
+    return replace(exported, folder=folder)
+
+
+def _one_row(request: Request, *more: str) -> LoadedRecipe:
+    rows = load_recipes(request.recipe, [*request.options.settings, *more])
+    if len(rows) > 1:
+        names = listing([row.row or "" for row in rows], 12)
+        raise InputError(
+            f"{request.recipe}: an export is of one row, and this matrix has {names}.",
+            "Leave one, as with --set target=orin and --set matrix.variants.OTHER=null or 'matrix.variants=[fp16]'.",
+        )
+    return rows[0]
+
+
+def _move_in(scratch: Path, folder: Path, loaded: LoadedRecipe, request: Request) -> None:
+    moves = {path: folder / path.relative_to(scratch) for path in sorted(scratch.rglob("*")) if path.is_file()}
+    taken = [target for target in moves.values() if os.path.lexists(target)]
+    named = (loaded.recipe.model.path, loaded.recipe.reference.model)
+    models = Reads(resolve(loaded.base, path) for path in named if path)
+    reads = Reads([loaded.path, *named_files([loaded]), *request.read])
+    for target in moves.values():
+        if target in taken and target in reads:
+            what = "the recipe's own model" if target in models else "one of the recipe's inputs"
+            raise InputError(f"The export would replace {what}, {target}.", "Name another --output.")
+        if target.name in NAMES and _holds_results(target.parent):
+            raise InputError(f"{target.parent} holds the results of a run.", "Name another --output.")
+        blocked = [each for each in target.parents if os.path.lexists(each) and not each.is_dir()]
+        if blocked or target.is_dir():
+            raise InputError(f"{[*blocked, target][0]} is in the way of the export.", "Name another --output.")
+    if taken and not request.force:
+        raise InputError(f"{taken[0]} already exists.", "Add --force to replace it, or name another --output.")
+    for path, target in moves.items():
+        target.parent.mkdir(parents=True, exist_ok=True)
+        path.replace(target)
+
+
+def _holds_results(folder: Path) -> bool:
+    return ((folder.parent if folder.name == LAST_ACCEPTED else folder) / LEDGER).exists()
+
+
+def _attempt(request: Request, loaded: LoadedRecipe) -> Attempt:
+    """One that leaves the recipe's results alone."""
+    workspace = Workspace(request.options, request.progress)
+    return Attempt(loaded, loaded.recipe, Watching(workspace, f"export {scope_of(loaded)}", opened=request.read))
+
+
+def _relevant(findings: list[Finding]) -> list[Finding]:
+    """Raises for one that would fail the recipe, whatever a device then computes."""
+    for finding in findings:
+        if finding.severity == "error":
+            raise _refusal(finding.message, finding.fix, FAILED)
+    return [finding for finding in findings if finding.code not in _ABOUT_THIS_MACHINE]
+
+
+def _refusal(message: str, fix: str | None, exit_code: int) -> TrtRecipeError:
+    error = TrtRecipeError(message, fix, code="not-accepted")
+    error.exit_code = exit_code
+    return error
+
+
+def _classic_version(attempt: Attempt) -> str | None:
+    setup = choose_setup(attempt.recipe, attempt.stages.workspace.executor.hosts())
+    return setup.version if setup.kind == "tensorrt" else None
+
+
+def _triton(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
+    (report,) = run_recipes([loaded], request.options, request.progress)
+    if report.artifacts.engine is None:
+        skipped = [finding.message for finding in report.findings if finding.code == "build-skipped"]
+        cause = skipped[0] if skipped and report.verdict == "unverified" else headline(report)
+        message = f"{report.name} has no accepted engine: its verdict is {report.verdict}. {cause}"
+        raise _refusal(message, "`trt-recipe run` shows the details.", report.exit_code or InputError.exit_code)
+    plan = write_repository(report, out)
+    if hash_file(plan) != report.hashes["engine"]:
+        raise changed_error(Path(report.artifacts.engine))
+    findings = []
+    if report.verdict != "pass":
+        message = f"The engine was accepted unverified, under `evidence: best-available`. Evidence: {evidence(report)}"
+        findings.append(Finding(code="unverified-engine", message=message, fix="Run the recipe on the target."))
+    if report.toolchain.runtime != "tensorrt":
+        message = "The engine is TensorRT-RTX's, and Triton's `tensorrt_plan` backend is built on TensorRT."
+        findings.append(Finding(code="rtx-engine", message=message, fix="Set `target.runtime: tensorrt`."))
+    flag = " --backend-config=tensorrt,version-compatible=true" if report.toolchain.version_compatible else ""
+    return Exported(findings=findings, steps=[f"Serve it with: tritonserver --model-repository=<that folder>{flag}"])
+
+
+def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
+    attempt = _attempt(request, loaded)
+    trials = attempt.begin()
+    samples = trials.inputs.samples("validation")
+    reference = trials.reference(samples)
+    if reference is None:
+        message = f"{loaded.where(['reference'])}: the reference is the FP32 engine, and no engine can run here."
+        raise InputError(message, "Export on a machine with a GPU, or set `reference.model`.")
+    _, graph = attempt.plan(trials)
+    shutil.copytree(graph.entry.folder / "graph", out, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    polygraphy.write_inputs(samples.folder.path, out / "inputs.json")
+    polygraphy.write_results(reference.path, out / "outputs.json", REFERENCE_RUNNER)
+    step = f"In that folder: {polygraphy.run_command(trials.inputs.profiles, 'results.json')}"
+    return Exported(findings=_relevant(attempt.findings), steps=[step], outputs="results.json")
+
+
+def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
+    attempt, settings = _attempt(request, loaded), []
+    own = _classic_version(attempt)
+    version = request.tensorrt or own
+    if version is None:
+        message = f"{loaded.where(['target'])}: the recipe names no version of TensorRT that has trtexec."
+        raise InputError(message, "Add --tensorrt with the device's version, such as 8.5 or 10.3.")
+    release = release_of(version)
+    # The lock file's entries are by target, so the recipe's own version is not set a second time.
+    if own is None or own.split(".")[:2] != version.split(".")[:2]:
+        settings = [f"target.version={version}"]
+        settings += ["target.runtime=tensorrt"] if loaded.recipe.target.runtime == "tensorrt-rtx" else []
+        attempt = _attempt(request, _one_row(request, *settings))
+    trials = attempt.begin()
+    _, graph = attempt.plan(trials)
+    samples, weak, builder = trials.inputs.samples("validation"), trials.setup.weak, attempt.recipe.builder
+    order = Order(
+        release=release,
+        model=graph.entry.folder / ("network" if weak else "graph") / MODEL_FILE,
+        interface=trials.inputs.interface,
+        allowed=graph.facts.types if weak else None,
+        pins=graph.facts.pins,
+        builder=builder,
+        plugins=[trials.inputs.file(name, "builder", "plugins").path for name in builder.plugins],
+        profiles=trials.inputs.profiles,
+        samples=samples.folder.path,
+        index=samples.index,
+    )
+    findings = _relevant(attempt.findings) + write_bundle(order, out)
+    step = f"Copy it to the device with TensorRT {version}, run `sh run.sh`, and copy outputs/ back into it."
+    return Exported(findings=findings, steps=[step], outputs="outputs", settings=settings)
+
+
+def _calibration_cache(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
+    attempt = _attempt(request, loaded)
+    version = request.tensorrt or _classic_version(attempt) or "8.6"
+    number = cache_number(version)
+    entry = attempt.begin().scales
+    scales = Scales.load(entry.folder / "scales.json")
+    if not scales.tensors:
+        raise InputError(f"{request.recipe}: the model has no tensor to quantise.", "Use FP16, which needs no scales.")
+    (out / "calibration.cache").write_bytes(calibration_cache_text(scales, number).encode())
+    step = (
+        f"calibration.cache has {len(scales.tensors)} scales for TensorRT {version}, and the model as it was exported."
+    )
+    return Exported(findings=result(Notes, entry).findings, steps=[step])
+
+
+_WRITERS: dict[str, Callable[[Request, LoadedRecipe, Path], Exported]] = {
+    "triton": _triton,
+    "polygraphy": _polygraphy,
+    "bundle": _bundle,
+    "calibration-cache": _calibration_cache,
+}

@@ -1,0 +1,1 @@
+"""Explains why a plan missed its thresholds."""

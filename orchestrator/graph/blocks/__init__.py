@@ -1,0 +1,1 @@
+"""Recognises norms and attention, however they were exported."""

@@ -1,0 +1,1 @@
+"""Measures the ranges that INT8 and FP8 scales come from."""

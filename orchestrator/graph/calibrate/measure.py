@@ -1,0 +1,118 @@
+"""Measures, in one pass over the samples, the range of every activation that a plan may quantise."""
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+
+import onnx_ir as ir
+
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.record import Progress, silent
+from orchestrator.graph.calibrate.methods import Histogram, Method, choose_ranges
+from orchestrator.graph.calibrate.probes import PROBE_OPSET, Prober
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.emulation.session import open_session
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.prepare.normalise import prepare
+from orchestrator.graph.quantise.balance import balancing_source, choose_balance
+from orchestrator.graph.quantise.scales import Scales, TensorScale, read_calibration_cache
+from orchestrator.graph.quantise.sites import calibrated_tensors
+from orchestrator.graph.tidy import remove_unused
+from orchestrator.graph.values import name_of
+from orchestrator.samples.store import Tensors
+
+ENOUGH_SAMPLES = 32
+_MOST_CUT_OFF = 0.05
+"""No calibrator cuts off such a share of a tensor's values, so a cache that does was made for something else."""
+
+
+def calibrate(
+    model: ir.Model,
+    feeds: Callable[[], Iterable[Tensors]],
+    method: Method = "mse",
+    percentile: float = 99.99,
+    progress: Progress = silent,
+    cache: Path | None = None,
+) -> tuple[Scales, list[Finding]]:
+    """Consume a prepared model. `cache` is a TensorRT calibration cache, whose scales win where it has them."""
+    cached = read_calibration_cache(cache) if cache else {}
+    watched = calibrated_tensors(model)
+    readers = {name_of(value): nodes for value, nodes in watched.items()}
+    if not readers:
+        return Scales(tensors={}, method=method), []
+    # TensorRT writes a scale of zero for a tensor that it saw no values of.
+    taken = {name: cached[name] for name in readers if cached.get(name)}
+    # The other methods, and a cache, name the range outright.
+    balanced = {name_of(value) for value in watched if method == "mse" and balancing_source(value)} - set(taken)
+    histograms, samples = _measure(model, {name: name in balanced for name in readers}, feeds(), progress)
+    tensors = {}
+    for name, histogram in histograms.items():
+        int8, fp8 = (taken[name],) * 2 if name in taken else choose_ranges(histogram, method, percentile)
+        balance = choose_balance(histogram.channel_peaks, int8)
+        tensors[name] = TensorScale(int8=int8, fp8=fp8, peak=histogram.peak, readers=readers[name], balance=balance)
+    findings = _cache_findings(cache, taken, histograms) if cache else []
+    if samples < ENOUGH_SAMPLES and len(taken) < len(tensors):
+        findings.append(_too_few(samples))
+    return Scales(tensors=tensors, method=method, samples=samples), findings
+
+
+def _measure(
+    model: ir.Model, names: Mapping[str, bool], feeds: Iterable[Tensors], progress: Progress
+) -> tuple[dict[str, Histogram], int]:
+    """`names` says of each tensor whether its channels are watched too."""
+    if opset_of(model) < PROBE_OPSET:
+        model = prepare(model, opset=PROBE_OPSET).model
+    model = emulation_graph(model)  # a model's own FP16 tensors become FP32, which the probes read
+    values, prober = ir.convenience.create_value_mapping(model.graph), Prober(model)
+    probes = {name: prober.watch(values[name], channels=channels) for name, channels in names.items()}
+    remove_unused(model)
+    histograms, samples = {name: Histogram() for name in names}, 0
+    with open_session(model, "the model, to calibrate it") as session:
+        for number, feed in enumerate(feeds, 1):
+            progress(f"calibrating on sample {number}")
+            samples += _batch_size(feed)
+            results = session.run(feed)
+            for name, probe in probes.items():
+                probe.record(results, histograms[name])
+    return histograms, samples
+
+
+def _batch_size(feed: Tensors) -> int:
+    """A batch of images or sequences counts as that many samples. A matrix's rows may be parts of just one."""
+    return min((len(array) for array in feed.values() if array.ndim > 2), default=1)
+
+
+def _too_few(samples: int) -> Finding:
+    return Finding(
+        code="few-calibration-samples",
+        message=f"Only {samples} sample{'s' * (samples != 1)} calibrated the scales, so other inputs may be cut off.",
+        fix=f"Give `calibration.samples` at least {ENOUGH_SAMPLES}, better a few hundred, as varied as real inputs.",
+        value=samples,
+        limit=ENOUGH_SAMPLES,
+    )
+
+
+def _cache_findings(cache: Path, taken: Mapping[str, float], histograms: Mapping[str, Histogram]) -> list[Finding]:
+    missing = [name for name in histograms if name not in taken]
+    rest = f" The samples calibrated the others: {listing(missing)}." if missing else ""
+    findings = [
+        Finding(
+            code="calibration-cache",
+            severity="warning" if missing else "info",
+            message=f"{cache.name} supplies the scales of {len(taken)} of {len(histograms)} tensors.{rest}",
+            fix="Tensors are matched by name. Check that the cache was made from this export." if missing else None,
+            value=len(taken),
+            limit=len(histograms),
+        )
+    ]
+    if unfit := [name for name in taken if histograms[name].share_beyond(taken[name]) > _MOST_CUT_OFF]:
+        findings.append(
+            Finding(
+                code="calibration-cache-stale",
+                message=f"{cache.name} cuts off over {_MOST_CUT_OFF:.0%} of the values of {listing(unfit)}.",
+                fix="The cache seems made for other weights or other data. Remove `calibration.cache`.",
+                tensor=unfit[0],
+                value=histograms[unfit[0]].peak,
+                limit=taken[unfit[0]],
+            )
+        )
+    return findings

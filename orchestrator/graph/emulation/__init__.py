@@ -1,0 +1,1 @@
+"""Runs graphs on ONNX Runtime, with an engine's rounding."""

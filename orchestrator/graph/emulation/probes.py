@@ -1,0 +1,156 @@
+"""Looks at every tensor of a graph in one pass, reducing each inside the graph so that none has to be kept."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from orchestrator.core.record import Progress, silent
+from orchestrator.graph.emulation.ranges import Extreme, Ranges
+from orchestrator.graph.emulation.session import CPU, open_session
+from orchestrator.graph.onnx_api import opset_of, upgraded
+from orchestrator.graph.ops import RESHAPERS
+from orchestrator.graph.values import Editor, name_of, op_of, subgraphs
+from orchestrator.samples.store import Array, Tensors
+
+_FLOAT, _INT = ir.DataType.FLOAT, ir.DataType.INT64
+_PROBE_OPSET = 13
+_MOST_PICKS = 8192
+_STRIDE = 2654435761  # a prime: its multiples visit a small tensor once, and scatter over a large one
+
+
+@dataclass(frozen=True)
+class Glimpse:
+    """Some elements of a tensor. Tensors of one size are read at the same places."""
+
+    values: Array
+    shape: tuple[int, ...]
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def measure_ranges(
+    model: ir.Model, samples: Iterable[tuple[str, Tensors]], watched: Collection[str], progress: Progress = silent
+) -> Ranges:
+    """Consume an FP32 model. `samples` pairs labels with inputs."""
+    probes = _Probes(model)
+    taps: dict[tuple[str, str], str] = {}
+    for name, value in (probes.values | probes.inner_values()).items():
+        copied = op_of(value.producer()) in RESHAPERS - {"Cast"} or value.is_initializer()
+        if value.dtype == _FLOAT and not copied:
+            taps["high", name], taps["low", name] = probes.extremes(value)
+        if value.dtype == _FLOAT and name in watched:
+            taps["least", name] = probes.least(value)
+    found: dict[str, dict[str, Extreme]] = {"high": {}, "low": {}, "least": {}}
+    with open_session(probes.model, "the model") as session:
+        for label, feed in samples:
+            progress(label)
+            results = session.run(feed)
+            for (kind, name), output in taps.items():
+                number, known = float(results[output]), found[kind].get(name)
+                if math.isfinite(number) and (known is None or (number > known.value) == (kind == "high")):
+                    found[kind][name] = (
+                        known if known and known.value == number else Extreme(value=number, sample=label)
+                    )
+    return Ranges(**found)
+
+
+def glimpse(
+    model: ir.Model, feed: Tensors, names: Iterable[str], provider: str = CPU
+) -> tuple[Tensors, dict[str, Glimpse]]:
+    """Consume a model and run it once. Return its outputs, and a glimpse of each of `names` that it has."""
+    outputs = [name_of(value) for value in model.graph.outputs]
+    probes = _Probes(model)
+    taps = {name: probes.picks(probes.values[name]) for name in dict.fromkeys(names) if name in probes.values}
+    with open_session(probes.model, "the model", provider) as session:
+        results = session.run(feed)
+    glimpses = {name: Glimpse(results[picks], tuple(results[shape].tolist())) for name, (picks, shape) in taps.items()}
+    return {name: results[name] for name in outputs}, glimpses
+
+
+class _Probes:
+    """Adds outputs to a model, each computed right behind the tensor that it looks at."""
+
+    def __init__(self, model: ir.Model) -> None:
+        self.model = model if opset_of(model) >= _PROBE_OPSET else upgraded(model, _PROBE_OPSET)
+        graph = self.model.graph
+        every = (*graph.inputs, *graph.initializers.values(), *(value for node in graph for value in node.outputs))
+        self.values = {name_of(value): value for value in every if value.name and _is_number(value)}
+        self._editor = Editor(self.model)
+        self._owners: dict[ir.Graph | None, ir.Node] = {body: n for n in graph.all_nodes() for body in subgraphs(n)}
+        self._pending: list[ir.Node] = []
+        constant = self._editor.constant
+        self._zero, self._infinity = (constant("probe", np.array(x, np.float32)) for x in (0, np.inf))
+        self._flat, self._start, self._one = (constant("probe", np.array([x], np.int64)) for x in (-1, 0, 1))
+        self._places = constant("probe", np.arange(_MOST_PICKS, dtype=np.int64) * _STRIDE)
+
+    def extremes(self, value: ir.Value) -> list[str]:
+        return [self._reduced(op, value, value) for op in ("ReduceMax", "ReduceMin")]
+
+    def inner_values(self) -> dict[str, ir.Value]:
+        """The results of the nodes inside If, Loop and Scan."""
+        nodes = (node for node in self.model.graph.all_nodes() if node.graph is not self.model.graph)
+        values = (value for node in nodes if self._reachable(node.graph) for value in node.outputs)
+        return {name_of(value): value for value in values if value.name and _is_number(value)}
+
+    def least(self, value: ir.Value) -> str:
+        size = self._add("Abs", [value], _FLOAT)
+        positive = self._add("Greater", [size, self._zero], ir.DataType.BOOL)
+        kept = self._add("Where", [positive, size, self._infinity], _FLOAT)
+        return self._reduced("ReduceMin", kept, value)
+
+    def picks(self, value: ir.Value) -> list[str]:
+        flat = self._add("Reshape", [value, self._flat], value.dtype)
+        count = self._add("Shape", [flat], _INT)
+        wrapped = self._add("Mod", [self._places, self._add("Max", [count, self._one], _INT)], _INT)
+        picked = self._add("Gather", [flat, self._add("Slice", [wrapped, self._start, count], _INT)], value.dtype)
+        numbers = picked if value.dtype == _FLOAT else self._add("Cast", [picked], _FLOAT, to=int(_FLOAT))
+        return self._tap(value, numbers, self._add("Shape", [value], _INT))
+
+    def _reachable(self, graph: ir.Graph | None) -> bool:
+        owner = self._owners.get(graph)
+        return owner is None or (op_of(owner) in ("If", "Loop", "Scan") and self._reachable(owner.graph))
+
+    def _reduced(self, op: str, source: ir.Value, value: ir.Value) -> str:
+        """Reduce `source` to a number right behind `value`, and lead that out through any control flow around it."""
+        result = self._add(op, [source], _FLOAT, keepdims=0)
+        while (owner := self._owners.get(value.graph)) is not None:
+            self._editor.after(value, *self._pending)
+            self._pending.clear()
+            value = self._led_out(owner, result)
+            result = self._add(op, [value], _FLOAT, keepdims=0)
+        return self._tap(value, result)[0]
+
+    def _led_out(self, owner: ir.Node, number: ir.Value) -> ir.Value:
+        """A new output of the control flow: the number, or one for each iteration. The other branch gives infinity."""
+        number.shape = ir.Shape([])
+        for body in subgraphs(owner):
+            if body is not number.graph:
+                body.append(self._editor.node("Identity", [self._infinity], "probe", _FLOAT))
+            body.outputs.append(number if body is number.graph else body[-1].outputs[0])
+        for name in {"scan_output_axes", "scan_output_directions"} & set(owner.attributes):
+            owner.attributes[name] = ir.AttrInt64s(name, [*owner.attributes[name].as_ints(), 0])
+        owner.resize_outputs(len(owner.outputs) + 1)
+        output = owner.outputs[-1]
+        output.name, output.type = self._editor.fresh("probe"), ir.TensorType(_FLOAT)
+        return output
+
+    def _add(self, op: str, inputs: list[ir.Value], dtype: ir.DataType | None, **attributes: Any) -> ir.Value:
+        self._pending.append(self._editor.node(op, inputs, "probe", dtype, **attributes))
+        return self._pending[-1].outputs[0]
+
+    def _tap(self, value: ir.Value, *results: ir.Value) -> list[str]:
+        self._editor.after(value, *self._pending)
+        self._pending.clear()
+        self.model.graph.outputs.extend(results)
+        return [name_of(result) for result in results]
+
+
+def _is_number(value: ir.Value) -> bool:
+    kinds = (_FLOAT, _INT, ir.DataType.DOUBLE, ir.DataType.INT32, ir.DataType.UINT8, ir.DataType.BOOL)
+    return isinstance(value.type, ir.TensorType) and value.dtype in kinds

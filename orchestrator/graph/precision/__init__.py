@@ -1,0 +1,1 @@
+"""Gives every node a type, and writes those types into the graph."""

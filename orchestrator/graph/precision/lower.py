@@ -1,0 +1,47 @@
+"""Lowers a plan to the graphs that are built. Each function consumes the prepared model that it is given."""
+
+import onnx_ir as ir
+
+from orchestrator.graph.plan import Choice, Plan
+from orchestrator.graph.precision.casts import apply_types
+from orchestrator.graph.precision.fuse_layernorm import fuse_layernorms
+from orchestrator.graph.quantise.balance import balance_channels
+from orchestrator.graph.quantise.pairs import insert_pairs
+from orchestrator.graph.quantise.scales import Scales
+from orchestrator.graph.quantise.sites import Sites, find_sites
+
+
+def typed_graph(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
+    """The plan as types, Casts and Q/DQ pairs: what strong typing builds, and what emulation follows."""
+    return _lower(model, plan, find_sites(model, plan), scales)
+
+
+def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
+    """The graph for weak typing: FP32 with the same Q/DQ pairs. The plan travels beside it as layer constraints."""
+    if plan.policy.default == "as-is":
+        # The author's types stay, and quantised nodes get the FP32 scales that TensorRT 8 demands.
+        types = plan.model_copy(update={"policy": plan.policy.model_copy(update={"unquantised": "fp32"})})
+    else:
+        # Nodes that cannot be FP32 are the author's own Casts, which the rewrite leaves as they are.
+        nodes = {name: Choice(precision="fp32") for name in plan.nodes}
+        types = plan.model_copy(update={"nodes": nodes, "clamps": {}})
+    return _lower(model, types, find_sites(model, plan), scales)
+
+
+def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> ir.Model:
+    if scales is not None and sites:
+        scales = balance_channels(model, sites, scales)
+    if plan.fused:
+        fuse_layernorms(model, set(plan.fused.values()))
+    apply_types(model, plan)
+    insert_pairs(model, sites, scales)
+    _drop_notes(model)
+    return model
+
+
+def _drop_notes(model: ir.Model) -> None:
+    """Inferred shapes name unknown sizes, and TensorRT would take equal names for equal sizes."""
+    for node in model.graph.all_nodes():
+        for value in node.outputs:
+            if value.shape is not None and not (value.is_graph_output() and value.graph is model.graph):
+                value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])

@@ -1,0 +1,1 @@
+"""Brings any model into the one form that the other passes expect."""

@@ -1,0 +1,1 @@
+"""Finds a plan that meets the thresholds, and then a faster one."""

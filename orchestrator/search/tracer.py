@@ -1,0 +1,97 @@
+"""Runs plans on single samples in emulation, quickly, for the search and for diagnosis."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx_ir as ir
+
+from orchestrator.accuracy.compare import compare
+from orchestrator.accuracy.gate import error_ratio, judged_checks, metric_parameters
+from orchestrator.core.measurements import Comparison
+from orchestrator.core.record import Record
+from orchestrator.graph.emulation.probes import Glimpse, glimpse
+from orchestrator.graph.emulation.rounding import emulation_graph
+from orchestrator.graph.emulation.session import CPU, open_session
+from orchestrator.graph.files import load_model
+from orchestrator.graph.values import name_of
+from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.samples.store import Tensors, read_tensors, sample_path
+from orchestrator.search.blame import Blame, Observation, trace_blame, traced_tensors
+from orchestrator.search.candidate import Proposal
+from orchestrator.search.plan_space import Workbench
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Samples with their expected outputs and the gate."""
+
+    samples: Path
+    reference: Path
+    labels: Sequence[str]
+    gates: Mapping[str, OutputGate]
+    base: Path
+
+    def feed(self, index: int) -> Tensors:
+        return read_tensors(sample_path(self.samples, index))
+
+    def mark(self, indices: Sequence[int], outputs: Iterable[Tensors]) -> Comparison:
+        expected = (read_tensors(sample_path(self.reference, index)) for index in indices)
+        labels, parameters = [self.labels[index] for index in indices], metric_parameters(self.gates)
+        return compare(expected, outputs, map(self.feed, indices), labels, parameters, self.base, pictures=False)
+
+    def ratio(self, comparison: Comparison) -> float:
+        return error_ratio(judged_checks(self.gates, comparison))
+
+    def hardest(self, comparison: Comparison) -> int:
+        """The sample that decides the worst check."""
+        worst = max(judged_checks(self.gates, comparison), key=lambda check: error_ratio([check]), default=None)
+        return self.labels.index(worst.sample) if worst and worst.sample in self.labels else 0
+
+
+class Traced(Record):
+    comparison: Comparison
+    blame: Blame
+
+
+class Tracer:
+    def __init__(self, bench: Workbench, exam: Exam, provider: str = CPU) -> None:
+        self._bench, self._exam, self._provider = bench, exam, provider
+        self._exact: dict[int, dict[str, Glimpse]] = {}
+
+    def screen(self, proposal: Proposal, indices: Sequence[int]) -> Comparison:
+        model = emulation_graph(self._bench.typed(self._bench.plan(proposal), proposal))
+        with open_session(model, "the emulated model", self._provider) as session:
+            return self._exam.mark(indices, (session.run(self._exam.feed(index)) for index in indices))
+
+    def trace(self, proposal: Proposal, index: int) -> Traced:
+        units, plan, feed = self._bench.units, self._bench.plan(proposal), self._exam.feed(index)
+        names = traced_tensors(units)
+        if index not in self._exact:
+            exact = glimpse(emulation_graph(load_model(self._bench.prepared)), feed, names, self._provider)[1]
+            self._exact = {index: exact}
+        model = emulation_graph(self._bench.typed(plan, proposal))
+        read_as = self._readings(model, self._exact[index])
+        outputs, emulated = glimpse(model, feed, [*names, *read_as.values()], self._provider)
+        comparison = self._exam.mark([index], [outputs])
+        seen = Observation(self._exact[index], emulated, read_as)
+        return Traced(comparison=comparison, blame=trace_blame(units, plan, seen, self._weights(comparison)))
+
+    def _readings(self, model: ir.Model, exact: Mapping[str, Glimpse]) -> dict[tuple[str, int], str]:
+        planner, readings = self._bench.units.planner, {}
+        for node in model.graph:
+            original = planner.by_name.get(name_of(node))
+            if original is not None and (original not in planner.static or self._bench.units.of(original)):
+                for position, (before, now) in enumerate(zip(original.inputs, node.inputs, strict=False)):
+                    if before is not None and now is not None and before.name in exact:
+                        readings[name_of(node), position] = name_of(now)
+        return readings
+
+    def _weights(self, comparison: Comparison) -> dict[str, float]:
+        """Outputs count by how far they miss."""
+        weights = {}
+        for name, error in comparison.outputs.items():
+            gates = {name: self._exam.gates[name]} if name in self._exam.gates else {}
+            alone = Comparison(outputs={name: error}, samples=comparison.samples)
+            weights[name] = min(error_ratio(judged_checks(gates, alone)), 1e3) ** 2
+        return weights

@@ -2,22 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import repeat
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from orchestrator.accuracy.metrics import masks
-from orchestrator.accuracy.metrics.boxes import box_agreement
+from orchestrator.accuracy.metrics.catalogue import METRICS, Metric
 from orchestrator.accuracy.metrics.custom import UserMetric
-from orchestrator.accuracy.metrics.elementwise import ErrorCounts, Errors
-from orchestrator.accuracy.metrics.tasks import end_point_errors, mean_iou, top_k_agreement
+from orchestrator.accuracy.metrics.errors import ErrorCounts, Errors
+from orchestrator.accuracy.metrics.pair import Pair
 from orchestrator.accuracy.pictures import draw
 from orchestrator.core.errors import InputError
 from orchestrator.core.measurements import Comparison, Coverage, OutputError, Pictures
-from orchestrator.recipe.acceptance import LOWER_LIMITS, Boxes, Mask
+from orchestrator.recipe.acceptance import Boxes, Mask
 from orchestrator.recipe.paths import resolve
 from orchestrator.samples.store import Array, Tensors
 
@@ -30,6 +32,9 @@ class _Sample(NamedTuple):
     reference: Tensors
     candidate: Tensors
     inputs: Tensors
+
+    def is_faulty(self, name: str) -> bool:
+        return name in self.reference and _find_fault(name, self) is not None
 
 
 class _Fault(NamedTuple):
@@ -117,20 +122,35 @@ def _find_fault(name: str, sample: _Sample) -> _Fault | None:
     return _Fault("finite", f"'{name}' is {what} {where}, where the reference is not.", sample.label)
 
 
+def _functions(
+    metrics: Sequence[Metric], parameters: Mapping[str, Any]
+) -> list[tuple[Callable[[Pair], dict[str, float]], bool]]:
+    """Each function once, with its settings, and whether it needs an element that counts."""
+    functions: list[tuple[Callable[[Pair], dict[str, float]], bool]] = []
+    for name in dict.fromkeys(row.function for row in metrics):
+        rows = [row for row in metrics if row.function == name]
+        keys = {key for row in rows for key in (*row.settings, *row.scaled_by)} & parameters.keys()
+        function = partial(resolve_name(name), **{key: parameters[key] for key in keys})
+        functions.append((function, rows[0].reads == "elements"))
+    return functions
+
+
 class _Tally:
     """What is known of one output after the samples so far."""
 
     def __init__(self, name: str, parameters: Mapping[str, Any], base: Path) -> None:
         self.name = name
         self.worst_pair: tuple[Array, Array, str] | None = None
-        self._parameters = parameters
+        self._metrics = [row for row in METRICS.values() if row.always or row.name in parameters.get("metrics", ())]
+        self._functions = _functions(self._metrics, parameters)
         self._mask = Mask(**parameters["mask"]) if "mask" in parameters else None
         self._boxes = Boxes(**parameters["boxes"]) if "boxes" in parameters else None
         custom = parameters.get("custom", {})
         self._custom = {key: UserMetric(resolve(base, spec["file"]), key) for key, spec in custom.items()}
-        self._more_is_better = {*LOWER_LIMITS, *(key for key, spec in custom.items() if spec["bound"] == "min")}
+        self._more_is_better = {row.name for row in self._metrics if row.bound == "min"}
+        self._more_is_better |= {key for key, spec in custom.items() if spec["bound"] == "min"}
         self._worst: dict[str, tuple[float, str]] = {}
-        self._top_k: list[float] = []
+        self._averaged: dict[str, list[float]] = {row.name: [] for row in self._metrics if row.averaged}
         self._magnitudes: list[tuple[float, float]] = []
         self._counts = ErrorCounts()
         self._fault: _Fault | None = None
@@ -155,6 +175,8 @@ class _Tally:
         if self._fault is None and self._is_worse("mean_abs", values["mean_abs"]):
             # Copied, because a runner may write its next result into the same buffer.
             self.worst_pair = (expected.copy(), sample.candidate[self.name].copy(), sample.label)
+        for key in self._averaged.keys() & values.keys():
+            self._averaged[key].append(values.pop(key))
         self._worst |= {key: (value, sample.label) for key, value in values.items() if self._is_worse(key, value)}
 
     def _is_worse(self, metric: str, value: float) -> bool:
@@ -181,33 +203,14 @@ class _Tally:
             not_finite_samples=int(selected > 0 and errors.size == 0),
             single_samples=int(errors.size == 1),
         )
-        values = errors.metrics(self._parameters)
         if errors.size:
             self._magnitudes.append((errors.reference_max_abs, errors.reference_mean_abs))
-            values |= self._task_metrics(expected, actual, keep)
-        values |= self._box_metrics(sample)
+        pair = Pair(self.name, expected, actual, keep, errors, sample.reference, sample.candidate, sample.is_faulty)
+        values: dict[str, float] = {}
+        for function, needs_elements in self._functions:
+            if errors.size or not needs_elements:
+                values |= function(pair)
         return values | {key: function(expected, actual) for key, function in self._custom.items()}
-
-    def _task_metrics(self, expected: Array, actual: Array, keep: Array) -> dict[str, float]:
-        values, axis = {}, self._parameters.get("axis")
-        if "top_k" in self._parameters:
-            self._top_k.append(top_k_agreement(expected, actual, keep, self._parameters["top_k"], axis))
-            values["min_top_k_agreement"] = self._top_k[-1]
-        if "miou" in self._parameters:
-            values["min_miou"] = mean_iou(expected, actual, keep, axis)
-        if "epe" in self._parameters:
-            distances = end_point_errors(expected, actual, keep, axis)
-            values |= {"mean_epe": float(distances.mean()), "max_epe": float(distances.max())}
-        return values
-
-    def _box_metrics(self, sample: _Sample) -> dict[str, float]:
-        if self._boxes is None:
-            return {}
-        others = (self._boxes.logits, self._boxes.scores, self._boxes.labels)
-        if any(_find_fault(name, sample) for name in others if name is not None and name in sample.reference):
-            return {"min_box_agreement": math.nan}
-        agreement = box_agreement(sample.reference, sample.candidate, self.name, self._boxes)
-        return {} if agreement is None else {"min_box_agreement": agreement}
 
     def _find_gap(self) -> _Fault | None:
         """A gate that saw nothing has proven nothing."""
@@ -224,12 +227,12 @@ class _Tally:
         return _Fault("coverage", f"'{self.name}' could not be judged: {cause} in any sample.", None)
 
     def result(self, pictures: Pictures | None) -> OutputError:
-        metrics = {key: value if math.isfinite(value) else None for key, (value, _) in self._worst.items()}
+        values = {key: value for key, (value, _) in self._worst.items()}
+        values |= {key: math.fsum(each) / len(each) for key, each in self._averaged.items() if each}
+        metrics = {key: value if math.isfinite(value) else None for key, value in values.items()}
         samples = {key: label for key, (_, label) in self._worst.items()}
-        if self._top_k:
-            metrics["mean_top_k_agreement"] = math.fsum(self._top_k) / len(self._top_k)
         if self._fault:
-            metrics = dict.fromkeys([*Errors(np.empty(0), np.empty(0)).metrics(self._parameters), *metrics])
+            metrics = dict.fromkeys([*(row.name for row in self._metrics if row.reads == "errors"), *metrics])
             samples = dict.fromkeys(metrics, self._fault.sample or "")
         fault = self._fault or self._find_gap()
         return OutputError(

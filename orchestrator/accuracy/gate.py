@@ -3,27 +3,15 @@
 import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
+from orchestrator.accuracy.metrics.catalogue import METRICS, plain_ratio
+from orchestrator.accuracy.metrics.catalogue import Bound as Bound
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Check, Comparison, Latency, OutputError
 from orchestrator.core.tensors import Interface, TensorSpec
-from orchestrator.recipe.acceptance import (
-    DECIBELS,
-    LOWER_LIMITS,
-    SHARES,
-    TOLERANCE,
-    UPPER_LIMITS,
-    Acceptance,
-    OutputGate,
-)
-
-Bound = Literal["max", "min"]
-_POLYGRAPHY_TOLERANCE = 1e-5
-# Stand in for the room that a limit of "exactly equal" leaves, so that misses of it can still be ranked.
-_LEAST_ERROR = 1e-12
-_LEAST_SHARE = 1e-3
+from orchestrator.recipe.acceptance import Acceptance, OutputGate
 
 
 def gates_for(acceptance: Acceptance, interface: Interface) -> dict[str, OutputGate]:
@@ -65,20 +53,12 @@ def metric_parameters(gates: Mapping[str, OutputGate]) -> dict[str, Any]:
 
 
 def _parameters(gate: OutputGate) -> dict[str, Any]:
-    values = gate.model_dump(mode="json", include={"mask", "boxes", "axis", "psnr_peak"}, exclude_none=True)
-    if gate.has("atol", "rtol"):
-        values["tolerance"] = {
-            "atol": _POLYGRAPHY_TOLERANCE if gate.atol is None else gate.atol,
-            "rtol": _POLYGRAPHY_TOLERANCE if gate.rtol is None else gate.rtol,
-            "stat": gate.error_stat,
-            "quantile": gate.error_quantile,
-        }
-    if gate.has("min_top_k_agreement", "mean_top_k_agreement"):
-        values["top_k"] = gate.top_k
-    if gate.has("min_miou"):
-        values["miou"] = True
-    if gate.has("mean_epe", "max_epe"):
-        values["epe"] = True
+    functions = {row.function for row in METRICS.values() if gate.has(*row.keys)}
+    asked = [row for row in METRICS.values() if row.function in functions]
+    settings = {key for row in asked for key in (*row.settings, *row.scaled_by)}
+    values = gate.model_dump(mode="json", include={"mask", *settings}, exclude_none=True)
+    if names := [row.name for row in asked if not row.always]:
+        values["metrics"] = names
     if gate.custom:
         values["custom"] = {
             metric.name: {"file": metric.file, "bound": "max" if metric.min is None else "min"}
@@ -113,11 +93,9 @@ def judged_checks(gates: Mapping[str, OutputGate], comparison: Comparison) -> li
 
 
 def _thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:
-    for key in (*UPPER_LIMITS, *LOWER_LIMITS):
-        if (limit := getattr(gate, key)) is not None:
-            yield key, limit, "max" if key in UPPER_LIMITS else "min"
-    if gate.has("atol", "rtol"):
-        yield TOLERANCE, 1.0, "max"
+    for row in METRICS.values():
+        if gate.has(*row.keys):
+            yield row.name, 1.0 if row.scaled_by else getattr(gate, row.name), row.bound
     for metric in gate.custom:
         if metric.max is not None:
             yield metric.name, metric.max, "max"
@@ -180,15 +158,4 @@ def _check_ratio(check: Check) -> float:
 
 def metric_ratio(metric: str, value: float, limit: float, bound: Bound) -> float:
     """How many times larger the numerical error behind `value` is than that behind `limit`."""
-    if metric == "min_cosine":
-        return math.sqrt(max(1 - value, 0) / max(1 - limit, _LEAST_ERROR))
-    if metric in DECIBELS:
-        return math.pow(10, (limit - value) / 20)
-    if metric in SHARES:
-        return (1 - value) / max(1 - limit, _LEAST_SHARE)
-    if bound == "max" and min(value, limit) >= 0:
-        return value / max(limit, _LEAST_ERROR)
-    if bound == "min" and min(value, limit) > 0:
-        return limit / value
-    excess = value - limit if bound == "max" else limit - value
-    return max(1 + excess / max(abs(limit), _LEAST_ERROR), 0.0)
+    return (METRICS[metric].ratio if metric in METRICS else plain_ratio)(value, limit, bound)

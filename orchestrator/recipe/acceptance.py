@@ -7,26 +7,21 @@ from pydantic import BeforeValidator, Field, model_validator
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.spellings import ByteSize, Spelled, Text, as_list
 
-UPPER_LIMITS = (
-    *("max_abs", "mean_abs", "median_abs", "p90_abs", "p95_abs", "p99_abs"),
-    *("max_rel", "mean_rel", "median_rel", "rel_l2", "rmse", "mean_epe", "max_epe"),
+LOWER_LIMITS = (
+    *("min_cosine", "min_snr_db", "min_psnr_db"),
+    *("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "min_box_agreement"),
 )
-DECIBELS = ("min_snr_db", "min_psnr_db")
-SHARES = ("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "min_box_agreement")
-LOWER_LIMITS = ("min_cosine", *DECIBELS, *SHARES)
 TOLERANCE = "atol_rtol"
 """The metric behind `atol` and `rtol`: how many times wider they would have to be for the output to pass."""
 EXACT_DB = 300.0
 """Stands for the infinite SNR and PSNR of an exact match, which JSON cannot hold."""
 
-# A setting that no threshold uses is a mistake, and would otherwise be ignored without a word.
-_USED_BY = {
-    "top_k": ("min_top_k_agreement", "mean_top_k_agreement"),
-    "axis": ("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "mean_epe", "max_epe"),
-    "psnr_peak": ("min_psnr_db",),
-    "error_stat": ("atol", "rtol"),
-    "boxes": ("min_box_agreement",),
-}
+
+class Uses:
+    """Marks a threshold with the settings that shape its measurement."""
+
+    def __init__(self, *settings: str) -> None:
+        self.settings = settings
 
 
 def _refuse_booleans(value: Any) -> Any:
@@ -119,7 +114,7 @@ class CustomMetric(Section):
             raise ValueError("write `function` as `file.py:function`")
         if (self.max is None) == (self.min is None):
             raise ValueError("a custom metric needs either `max` or `min`")
-        if self.name in (*UPPER_LIMITS, *LOWER_LIMITS, TOLERANCE):
+        if self.name in {*THRESHOLDS, TOLERANCE} - {"atol", "rtol"}:
             raise ValueError(f"`{self.name}` is a built-in metric; give the function another name")
         return self
 
@@ -158,33 +153,33 @@ class OutputGate(Section):
     """Least cosine similarity."""
     min_snr_db: Decibels | None = None
     """Least signal-to-noise ratio, in dB."""
-    min_psnr_db: Decibels | None = None
+    min_psnr_db: Annotated[Decibels | None, Uses("psnr_peak")] = None
     """Least peak signal-to-noise ratio, in dB."""
     psnr_peak: Positive | None = None
     """The peak for PSNR, such as 255. Default: the reference's largest value."""
-    atol: Limit | None = None
+    atol: Annotated[Limit | None, Uses("error_stat", "error_quantile")] = None
     """As in Polygraphy, an element fails if it exceeds both `atol` and `rtol`. 1e-5 if only `rtol` is given."""
-    rtol: Limit | None = None
+    rtol: Annotated[Limit | None, Uses("error_stat", "error_quantile")] = None
     """Tolerance relative to the reference element. 1e-5 if only `atol` is given."""
     error_stat: Annotated[Literal["elemwise", "max", "mean", "median", "quantile"], Spelled()] = "elemwise"
     """What `atol` and `rtol` apply to, as Polygraphy's `--check-error-stat`."""
     error_quantile: Share = 0.99
     """The quantile for `error_stat: quantile`."""
-    min_top_k_agreement: Share | None = None
+    min_top_k_agreement: Annotated[Share | None, Uses("top_k", "axis")] = None
     """Least share of the reference's `top_k` classes that are among the candidate's."""
-    mean_top_k_agreement: Share | None = None
+    mean_top_k_agreement: Annotated[Share | None, Uses("top_k", "axis")] = None
     """The same share, averaged over all samples in place of the worst one's."""
     top_k: Annotated[int, Field(ge=1)] = 1
     """How many classes top-k agreement compares."""
-    min_miou: Share | None = None
+    min_miou: Annotated[Share | None, Uses("axis")] = None
     """Least mean intersection over union between the reference's segmentation and the candidate's."""
-    mean_epe: Limit | None = None
+    mean_epe: Annotated[Limit | None, Uses("axis")] = None
     """Limit on the mean end-point error of a flow field."""
-    max_epe: Limit | None = None
+    max_epe: Annotated[Limit | None, Uses("axis")] = None
     """Limit on the largest end-point error of a flow field."""
     axis: int | None = None
     """The axis of classes or flow components. Default: the last for top-k, 1 for mIoU, the one of size 2 for flow."""
-    min_box_agreement: Share | None = None
+    min_box_agreement: Annotated[Share | None, Uses("boxes")] = None
     """Least share of confident boxes, of both sides, that have a partner on the other. Needs `boxes`."""
     boxes: Boxes | None = None
     """How to read detections for `min_box_agreement`."""
@@ -199,14 +194,15 @@ class OutputGate(Section):
 
     @model_validator(mode="after")
     def _can_fail(self) -> "OutputGate":
-        for setting, thresholds in _USED_BY.items():
-            if self.has(setting) and not self.has(*thresholds):
-                raise ValueError(f"`{setting}` has no effect without `{'` or `'.join(thresholds)}`")
         if self.has("error_quantile") and self.error_stat != "quantile":
             raise ValueError("`error_quantile` has no effect without `error_stat: quantile`")
+        # A setting that no threshold uses is a mistake, and would otherwise be ignored without a word.
+        for setting, thresholds in USED_BY.items():
+            if self.has(setting) and not self.has(*thresholds):
+                raise ValueError(f"`{setting}` has no effect without `{'` or `'.join(thresholds)}`")
         if self.has("min_box_agreement") and self.boxes is None:
             raise ValueError("`min_box_agreement` needs `boxes`, such as `boxes: {logits: logits}`")
-        thresholds_set = {key for key in (*UPPER_LIMITS, *LOWER_LIMITS, "atol", "rtol", "custom") if self.has(key)}
+        thresholds_set = {key for key in (*THRESHOLDS, "custom") if self.has(key)}
         if not thresholds_set:
             raise ValueError("this gate has no threshold, so it could never fail; add one, such as `max_abs: 0.01`")
         if self.mask and thresholds_set <= {"min_box_agreement", "custom"}:
@@ -214,6 +210,19 @@ class OutputGate(Section):
         if len({metric.name for metric in self.custom}) < len(self.custom):
             raise ValueError("two custom metrics have the same function name")
         return self
+
+
+def _used_by() -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for key, field in OutputGate.model_fields.items():
+        for setting in (name for mark in field.metadata if isinstance(mark, Uses) for name in mark.settings):
+            found.setdefault(setting, []).append(key)
+    return found
+
+
+USED_BY = _used_by()
+"""The thresholds that each setting serves."""
+THRESHOLDS = tuple(key for key in OutputGate.model_fields if key not in (*USED_BY, "mask", "custom"))
 
 
 class Acceptance(Section):

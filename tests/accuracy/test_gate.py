@@ -13,10 +13,11 @@ from orchestrator.accuracy.gate import (
     metric_files,
     metric_parameters,
 )
+from orchestrator.accuracy.metrics.catalogue import METRICS
 from orchestrator.core.errors import InputError
 from orchestrator.core.measurements import Comparison, Latency, OutputError
 from orchestrator.core.tensors import Interface, TensorSpec
-from orchestrator.recipe.acceptance import LOWER_LIMITS, UPPER_LIMITS, Acceptance, OutputGate
+from orchestrator.recipe.acceptance import Acceptance, OutputGate
 from tests.accuracy.gating import judge, statuses
 
 INTERFACE = Interface(
@@ -77,9 +78,9 @@ def test_a_fault_fails_an_output_without_a_gate():
     assert statuses(checks) == {"a.finite": "missed", "b.shape": "missed", "y.max_abs": "met"}
 
 
-@pytest.mark.parametrize("metric", [*UPPER_LIMITS, *LOWER_LIMITS])
+@pytest.mark.parametrize("metric", [name for name, row in METRICS.items() if not row.scaled_by])
 def test_the_ratio_crosses_one_exactly_at_the_limit(metric):
-    worse = math.inf if metric in UPPER_LIMITS else -math.inf
+    worse = math.inf if METRICS[metric].bound == "max" else -math.inf
     extra = {"boxes": {"logits": "l"}} if "box" in metric else {}
     for limit in (1.0, *np.random.default_rng(0).uniform(0.01, 1, 20).tolist()):
         gate = {"a.b": OutputGate(**{metric: limit}, **extra)}

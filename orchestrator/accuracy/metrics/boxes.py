@@ -1,9 +1,12 @@
 """Agreement between two sets of detections, in whatever order they come."""
 
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from orchestrator.accuracy.metrics.pair import Pair
 from orchestrator.core.errors import InputError
 from orchestrator.recipe.acceptance import Boxes
 from orchestrator.samples.store import Array, Tensors
@@ -15,6 +18,14 @@ class _Detections(NamedTuple):
     corners: Array
     scores: Array
     labels: Array
+
+
+def detections(pair: Pair, boxes: Mapping[str, Any]) -> dict[str, float]:
+    settings = Boxes(**boxes)
+    if any(pair.is_faulty(name) for name in (settings.logits, settings.scores, settings.labels) if name is not None):
+        return {"min_box_agreement": math.nan}
+    agreement = box_agreement(pair.all_reference, pair.all_candidate, pair.name, settings)
+    return {} if agreement is None else {"min_box_agreement": agreement}
 
 
 def box_agreement(reference: Tensors, candidate: Tensors, output: str, settings: Boxes) -> float | None:

@@ -5,8 +5,23 @@
 
 import numpy as np
 
+from orchestrator.accuracy.metrics.pair import Pair
 from orchestrator.core.errors import InputError
 from orchestrator.samples.store import Array
+
+
+def classes(pair: Pair, top_k: int, axis: int | None = None) -> dict[str, float]:
+    share = top_k_agreement(pair.reference, pair.candidate, pair.keep, top_k, axis)
+    return {"min_top_k_agreement": share, "mean_top_k_agreement": share}
+
+
+def segmentation(pair: Pair, axis: int | None = None) -> dict[str, float]:
+    return {"min_miou": mean_iou(pair.reference, pair.candidate, pair.keep, axis)}
+
+
+def flow(pair: Pair, axis: int | None = None) -> dict[str, float]:
+    distances = end_point_errors(pair.reference, pair.candidate, pair.keep, axis)
+    return {"mean_epe": float(distances.mean()), "max_epe": float(distances.max())}
 
 
 def top_k_agreement(reference: Array, candidate: Array, keep: Array, k: int, axis: int | None) -> float:
@@ -31,9 +46,9 @@ def top_k_agreement(reference: Array, candidate: Array, keep: Array, k: int, axi
 def mean_iou(reference: Array, candidate: Array, keep: Array, axis: int | None) -> float:
     """Intersection over union, averaged over the classes that occur on either side."""
     expected, actual = _class_maps(reference, candidate, keep, axis)
-    classes, indices = np.unique(np.concatenate([expected, actual]), return_inverse=True)
+    present, indices = np.unique(np.concatenate([expected, actual]), return_inverse=True)
     left, right = indices[: expected.size], indices[expected.size :]
-    both = np.bincount(left[left == right], minlength=classes.size)
+    both = np.bincount(left[left == right], minlength=present.size)
     return float(np.mean(both / (np.bincount(indices) - both)))
 
 

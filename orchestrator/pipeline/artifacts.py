@@ -15,9 +15,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
+from orchestrator.core.locks import wait_for_lock
 from orchestrator.pipeline.cache.digests import changed_error
 from orchestrator.pipeline.cache.files import children, is_unique_name, unique_name, write_error, writing_to
-from orchestrator.pipeline.cache.locks import wait_for_lock
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.ownership.holdings import Holdings, can_lock
 from orchestrator.pipeline.ownership.names import (

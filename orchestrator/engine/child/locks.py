@@ -1,13 +1,13 @@
 """What children share with every other process on the machine: the GPU, and cache files."""
 
 import os
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from orchestrator.core.findings import Finding
+from orchestrator.core.locks import machine_lock, wait_for_lock
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.gpu import Gpu
 
@@ -19,30 +19,8 @@ def gpu_lock(gpu: Gpu, channel: Channel, *, exclusive: bool) -> Iterator[None]:
     folder = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
     path = folder / f"trt-recipe-gpu-{gpu.bus_id.replace(':', '-')}.lock"
     channel.phase("waiting for the GPU")
-    if sys.platform == "win32":
-        from filelock import FileLock
-
-        with FileLock(path) if exclusive else nullcontext():  # Windows has no shared lock.
-            yield
-        return
-    import fcntl
-
-    descriptor = _open_for_all(path)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH)
+    with machine_lock(path, exclusive=exclusive):
         yield
-    finally:
-        os.close(descriptor)
-
-
-def _open_for_all(path: Path) -> int:
-    """Reading is enough to lock, and Linux refuses O_CREAT on another user's file in a sticky folder."""
-    try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_CREAT | os.O_EXCL)
-    except FileExistsError:
-        return os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
-    os.fchmod(descriptor, 0o444)
-    return descriptor
 
 
 def read_cache(path: Path) -> bytes:
@@ -52,14 +30,12 @@ def read_cache(path: Path) -> bytes:
 
 def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[Finding]:
     """Replace the file with what `merge` makes of its present contents. A cache is not worth failing for."""
-    from filelock import FileLock
-
     path = Path(os.path.realpath(path))  # A link stays a link.
     # The folder is the user's, so the side files have names that nobody else would choose.
     partial = path.with_name(f".{path.name}.trt-recipe-partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(path.with_name(f".{path.name}.trt-recipe-lock")):
+        with wait_for_lock(path.with_name(f".{path.name}.trt-recipe-lock")):
             partial.write_bytes(merge(read_cache(path)))
             partial.replace(path)
     except OSError as error:

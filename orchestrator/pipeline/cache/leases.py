@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from orchestrator.core.locks import Lock, try_lock, wait_for_lock
 from orchestrator.pipeline.cache.files import children, is_unique_name, unique_name, writing_to
-from orchestrator.pipeline.cache.locks import Lock, try_lock, wait_for_lock
 
 
 class Lease:

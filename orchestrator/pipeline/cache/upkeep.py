@@ -6,6 +6,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from orchestrator.core.locks import try_lock
 from orchestrator.core.record import Record
 from orchestrator.pipeline.cache.digests import is_digest
 from orchestrator.pipeline.cache.entries import MANIFEST, Entries
@@ -18,7 +19,6 @@ from orchestrator.pipeline.cache.files import (
     writing_to,
 )
 from orchestrator.pipeline.cache.leases import pinned, sweep
-from orchestrator.pipeline.cache.locks import try_lock
 
 _UNSEALED_MEMO = re.compile("(host|lock)-[0-9a-f]{16}")
 _LARGEST_MEMO = 64 << 20

@@ -1,12 +1,12 @@
 """One folder of results as it is now: which files are this tool's, and what stands in a run's way."""
 
 import os
-import stat
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
+from orchestrator.core.locks import is_lock_file
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.ownership.adoption import adopt
 from orchestrator.pipeline.ownership.ledger import Ledger, digest_of, read_ledger, write_ledger
@@ -105,4 +105,4 @@ def can_lock(folder: Path) -> bool:
         status = (folder / LOCK).lstat()
     except OSError:
         return True
-    return stat.S_ISREG(status.st_mode) and status.st_size == 0
+    return is_lock_file(status)

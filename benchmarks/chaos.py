@@ -35,7 +35,7 @@ LOOSE, TIGHT = 0.05, 1e-9
 RECIPES = {"good": (1, LOOSE), "other": (2, LOOSE), "tight": (1, TIGHT), "wrong": (3, LOOSE)}
 """Each with its model and its limit. Each runs as `--set` of one recipe, so all share one folder of results."""
 PASSING = ("good", "other")
-WORK = ("bench", "cpu", "engines", "explain", "judge", "pages", "plan", "prepare", "samples")
+WORK = ("prepare", "samples", "reference", "emulate", "ranges", "plan", "build", "compare", "headroom", "pages")
 Report = dict[str, Any]
 
 

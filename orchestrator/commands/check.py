@@ -8,20 +8,19 @@ from orchestrator.accuracy.blind_spots import ungated_outputs
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding, Severity
 from orchestrator.core.record import Record
-from orchestrator.graph.files import MODEL_FILE
-from orchestrator.graph.outline import Outline
-from orchestrator.graph.precision.selectors import select
+from orchestrator.graph.rewrites.catalogue import check_names
 from orchestrator.pipeline.attempt import refuse_code
 from orchestrator.pipeline.caveats import unread_files
+from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.row import scope_of
-from orchestrator.pipeline.scheduler import Pending, Stages, Workspace
-from orchestrator.pipeline.trials import Trials
+from orchestrator.pipeline.scheduler import Pending, Scheduler, Workspace
 from orchestrator.pipeline.tuning import Tuner
+from orchestrator.pipeline.work.space import open_space
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe
 from orchestrator.search.lock_form import unpack
-from orchestrator.search.plan_space import Workbench
+from orchestrator.search.plan_space import PlanSpace
 
 
 class Checked(Record):
@@ -46,7 +45,7 @@ def check(workspace: Workspace, loaded: LoadedRecipe) -> Checked:
 
 class _Checker:
     def __init__(self, workspace: Workspace, loaded: LoadedRecipe) -> None:
-        self._loaded, self._stages = loaded, Stages(workspace, f"check {scope_of(loaded)}")
+        self._loaded, self._scheduler = loaded, Scheduler(workspace, f"check {scope_of(loaded)}")
         self.findings: list[Finding] = []
         self.rules: dict[str, list[str]] = {}
 
@@ -57,17 +56,18 @@ class _Checker:
             self.findings.append(error.finding())
 
     def examine(self, recipe: Recipe) -> None:
-        refuse_code(self._loaded, self._stages.workspace.options)
-        trials = Trials(self._loaded, recipe, self._stages)
-        inputs = trials.inputs
+        refuse_code(self._loaded, self._scheduler.workspace.options)
+        context = Context(self._loaded, recipe, self._scheduler)
+        inputs = context.inputs
         if self._has_model(inputs):
             _ = inputs.prepared
-            self.attempt(lambda: self._overrides(trials))
+            self.attempt(lambda: self._overrides(context))
             self.attempt(lambda: inputs.metrics)
             self.attempt(lambda: self.findings.extend(ungated_outputs(inputs.gates, inputs.interface)))
             self.attempt(lambda: inputs.stated_profiles)
             if recipe.precision.auto and recipe is self._loaded.recipe:
-                self.attempt(lambda: self._lock(trials))
+                self.attempt(lambda: self._lock(context))
+        self.attempt(lambda: self._rewrites(context))
         self.attempt(lambda: inputs.source_key("calibration"))
         self.attempt(lambda: inputs.source_key("validation"))
         self.findings += unread_files(inputs)
@@ -76,28 +76,32 @@ class _Checker:
         if inputs.recipe.model.export is None:
             return True
         try:
-            Inputs(self._loaded, inputs.recipe, replace(self._stages, preview=True)).exported()
+            Inputs(self._loaded, inputs.recipe, replace(self._scheduler, preview=True)).exported()
         except Pending:
             message = "The model comes from an export command that has not run yet, so nothing is checked against it."
             self.findings.append(Finding(code="model-not-checked", severity="info", message=message))
             return False
         return True
 
-    def _bench(self, trials: Trials) -> Workbench:
-        folder = trials.inputs.prepared.folder
-        outline = Outline.load(folder / "outline.json")
-        selections = select(trials.recipe.precision.overrides, outline, trials.bench_hints["places"])
-        self.rules |= {selection.rule: selection.nodes for selection in selections}
-        return Workbench(folder / MODEL_FILE, outline, trials.policy, selections)
+    def _space(self, context: Context, rewrites: dict[str, list[str]]) -> PlanSpace:
+        bare = context.plans.bare_space(rewrites)
+        space = open_space(bare.settings, {"model": bare.files["model"].path}, bare.hints["places"])
+        self.rules |= {selection.rule: selection.nodes for selection in space.selections}
+        return space
 
-    def _overrides(self, trials: Trials) -> None:
-        self.findings += self._bench(trials).units.planner.plan().findings
+    def _rewrites(self, context: Context) -> None:
+        """Their sites depend on the samples, which only the recipe's own code may be able to give."""
+        if not isinstance(names := context.recipe.precision.rewrites, str):
+            check_names(names, f"{self._loaded.where(['precision', 'rewrites'])}: ")
 
-    def _lock(self, trials: Trials) -> None:
-        entry, staleness = Tuner(trials).locked_entry()
+    def _overrides(self, context: Context) -> None:
+        self.findings += self._space(context, {}).units.planner.plan().findings
+
+    def _lock(self, context: Context) -> None:
+        entry, staleness = Tuner(context).locked_entry()
         if entry and not staleness:
-            unpack(entry, self._bench(trials))
+            unpack(entry, self._space(context, entry.sites()))
         if staleness:
-            severity: Severity = "error" if self._stages.workspace.options.locked else "warning"
+            severity: Severity = "error" if self._scheduler.workspace.options.locked else "warning"
             fix = "`trt-recipe run` searches and writes it."
             self.findings.append(Finding(code="stale-lock", severity=severity, message=staleness, fix=fix))

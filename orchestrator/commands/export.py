@@ -20,12 +20,12 @@ from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.cache.digests import changed_error, hash_file
 from orchestrator.pipeline.cache.files import writing_to
 from orchestrator.pipeline.options import Options
+from orchestrator.pipeline.order import run_until
 from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, LEDGER, NAMES
 from orchestrator.pipeline.ownership.reads import Reads, Watching, named_files
-from orchestrator.pipeline.results import Notes
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
-from orchestrator.pipeline.scheduler import Workspace, result
+from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.pipeline.toolchain import choose_setup
 from orchestrator.pipeline.verdict import FAILED
 from orchestrator.recipe.load import LoadedRecipe, load_recipes
@@ -129,7 +129,7 @@ def _refusal(message: str, fix: str | None, exit_code: int) -> TrtRecipeError:
 
 
 def _classic_version(attempt: Attempt) -> str | None:
-    setup = choose_setup(attempt.recipe, attempt.stages.workspace.executor.hosts())
+    setup = choose_setup(attempt.recipe, attempt.scheduler.workspace.executor.hosts())
     return setup.version if setup.kind == "tensorrt" else None
 
 
@@ -156,17 +156,18 @@ def _triton(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
 
 def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     attempt = _attempt(request, loaded)
-    trials = attempt.begin()
-    samples = trials.inputs.samples("validation")
-    reference = trials.reference(samples)
+    context = run_until(attempt, "plan").context
+    samples = context.inputs.samples("validation")
+    reference = context.outputs.reference(samples)
     if reference is None:
         message = f"{loaded.where(['reference'])}: the reference is the FP32 engine, and no engine can run here."
         raise InputError(message, "Export on a machine with a GPU, or set `reference.model`.")
-    _, graph = attempt.plan(trials)
+    graph = attempt.graph
+    assert graph is not None
     shutil.copytree(graph.entry.folder / "graph", out, copy_function=shutil.copyfile, dirs_exist_ok=True)
     polygraphy.write_inputs(samples.folder.path, out / "inputs.json")
     polygraphy.write_results(reference.path, out / "outputs.json", REFERENCE_RUNNER)
-    step = f"In that folder: {polygraphy.run_command(trials.inputs.profiles, 'results.json')}"
+    step = f"In that folder: {polygraphy.run_command(context.inputs.profiles, 'results.json')}"
     return Exported(findings=_relevant(attempt.findings), steps=[step], outputs="results.json")
 
 
@@ -183,20 +184,21 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         settings = [f"target.version={version}"]
         settings += ["target.runtime=tensorrt"] if loaded.recipe.target.runtime == "tensorrt-rtx" else []
         attempt = _attempt(request, _one_row(request, *settings))
-    trials = attempt.begin()
-    _, graph = attempt.plan(trials)
-    samples, weak, builder = trials.inputs.samples("validation"), trials.setup.weak, attempt.recipe.builder
+    context = run_until(attempt, "plan").context
+    graph = attempt.graph
+    assert graph is not None
+    samples, weak, builder = context.inputs.samples("validation"), context.setup.weak, attempt.recipe.builder
     order = Order(
         release=release,
         model=graph.entry.folder / ("network" if weak else "graph") / MODEL_FILE,
-        interface=trials.inputs.interface,
-        allowed=graph.facts.types if weak else None,
-        pins=graph.facts.pins,
+        interface=context.inputs.interface,
+        allowed=graph.result.types if weak else None,
+        pins=graph.result.pins,
         builder=builder,
-        plugins=[trials.inputs.file(name, "builder", "plugins").path for name in builder.plugins],
-        profiles=trials.inputs.profiles,
+        plugins=[context.inputs.file(name, "builder", "plugins").path for name in builder.plugins],
+        profiles=context.inputs.profiles,
         samples=samples.folder.path,
-        index=samples.index,
+        index=samples.contents,
     )
     findings = _relevant(attempt.findings) + write_bundle(order, out)
     step = f"Copy it to the device with TensorRT {version}, run `sh run.sh`, and copy outputs/ back into it."
@@ -207,15 +209,15 @@ def _calibration_cache(request: Request, loaded: LoadedRecipe, out: Path) -> Exp
     attempt = _attempt(request, loaded)
     version = request.tensorrt or _classic_version(attempt) or "8.6"
     number = cache_number(version)
-    entry = attempt.begin().scales
-    scales = Scales.load(entry.folder / "scales.json")
+    entry = run_until(attempt, "samples").context.plans.scales({})
+    scales = Scales.load(entry.input("scales.json").path)
     if not scales.tensors:
         raise InputError(f"{request.recipe}: the model has no tensor to quantise.", "Use FP16, which needs no scales.")
     (out / "calibration.cache").write_bytes(calibration_cache_text(scales, number).encode())
     step = (
         f"calibration.cache has {len(scales.tensors)} scales for TensorRT {version}, and the model as it was exported."
     )
-    return Exported(findings=result(Notes, entry).findings, steps=[step])
+    return Exported(findings=entry.result.findings, steps=[step])
 
 
 _WRITERS: dict[str, Callable[[Request, LoadedRecipe, Path], Exported]] = {

@@ -1,17 +1,13 @@
 """Says what a run would do, without doing any of it."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.record import Record
-from orchestrator.pipeline import explain
-from orchestrator.pipeline.attempt import refuse_code
-from orchestrator.pipeline.evidence import measure
+from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.order import DECIDING, EXPLAINING, Stage
 from orchestrator.pipeline.row import scope_of
-from orchestrator.pipeline.scheduler import Pending, Stages, Workspace
-from orchestrator.pipeline.trials import Graph, Trials
-from orchestrator.pipeline.tuning import Tuner
+from orchestrator.pipeline.scheduler import Pending, Scheduler, Workspace
 from orchestrator.recipe.load import LoadedRecipe
 
 
@@ -29,51 +25,22 @@ class Preview(Record):
 
 def preview(workspace: Workspace, loaded: LoadedRecipe) -> Preview:
     """What `run` would do, and why. It runs no stage."""
-    refuse_code(loaded, workspace.options)
-    trials = Trials(loaded, loaded.recipe, Stages(workspace, scope_of(loaded), preview=True))
-    forecasts = [_forecast(name, step) for name, step in _steps(trials).items()]
+    attempt = Attempt(loaded, loaded.recipe, Scheduler(workspace, scope_of(loaded), preview=True))
+    stages = [s for s in (*DECIDING, *EXPLAINING) if s.forecast and (s.skipped or s.applies(attempt))]
+    forecasts = [_forecast(stage, attempt) for stage in stages]
     return Preview(
         name=scope_of(loaded),
         stages=[*forecasts, Forecast(name="report", status="run", reasons=["always"])],
-        findings=trials.setup.findings,
+        findings=attempt.context.setup.findings,
     )
 
 
-def _steps(trials: Trials) -> dict[str, Callable[[], object] | None]:
-    inputs, builder = trials.inputs, trials.setup.builder
-
-    def graph() -> Graph:
-        return trials.plan(Tuner(trials).tuned().tuning)
-
-    def engine() -> object:
-        return builder and trials.build(graph(), builder)
-
-    steps: dict[str, Callable[[], object] | None] = {
-        "prepare": lambda: inputs.prepared,
-        "samples": lambda: inputs.profiles,
-        "reference": lambda: trials.reference(inputs.samples("validation")),
-        "calibrate": lambda: trials.scales,
-        "search": lambda: Tuner(trials).tuned(),
-        "plan": graph,
-        "build": engine if builder else None,
-        "validate": lambda: measure(
-            trials, graph(), trials.build(graph(), builder) if builder and trials.setup.runner else None
-        ),
-        "ranges": lambda: explain.headroom(trials, graph()),
-    }
-    needed = {
-        "calibrate": trials.quantised,
-        "search": trials.recipe.precision.auto,
-        "ranges": trials.policy.default not in ("fp32", "bf16"),
-    }
-    return {name: step for name, step in steps.items() if needed.get(name, True)}
-
-
-def _forecast(name: str, step: Callable[[], object] | None) -> Forecast:
-    if step is None:
-        return Forecast(name=name, status="skipped", reasons=["nothing installed builds for the target"])
+def _forecast(stage: Stage, attempt: Attempt) -> Forecast:
+    name = stage.name
+    if not stage.applies(attempt):
+        return Forecast(name=name, status="skipped", reasons=[stage.skipped or ""])
     try:
-        step()
+        stage.step(attempt)
     except Pending as pending:
         changed = [
             reason if reason in _PLAIN or reason.endswith(".") else f"{reason} changed" for reason in pending.reasons

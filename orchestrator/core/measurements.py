@@ -94,6 +94,14 @@ class Latency(Record):
     shapes: dict[str, list[int]] = {}
 
 
+class Timing(Record):
+    """One of several engines that were timed in turns."""
+
+    ms: float
+    noise: float = 0.0
+    """The standard error of its time against the others', as a share."""
+
+
 class LayerTime(Record):
     name: str
     ms: float

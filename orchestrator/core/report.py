@@ -53,6 +53,14 @@ class PlanGroup(Record):
     nodes: list[str]
 
 
+class UsedRewrite(Record):
+    sites: list[str]
+    gain: float | None = None
+    """The engine's time without it over its time with it, both timed in turns. None where that was not measured."""
+    approximates: bool = False
+    """Whether it changes what the graph computes, beyond rounding."""
+
+
 class PlanSummary(Record):
     mode: str
     default: str
@@ -64,6 +72,7 @@ class PlanSummary(Record):
     groups: list[PlanGroup] = []
     """Every node that differs from the default or that a rule selects."""
     fused_layernorms: int = 0
+    rewrites: dict[str, UsedRewrite] = {}
 
 
 class TensorRange(Record):

@@ -9,11 +9,11 @@ from orchestrator.diagnosis.advice import overrides_text
 from orchestrator.graph.precision.constants import FP16_MAX
 from orchestrator.graph.values import has_subgraphs, name_of
 from orchestrator.search.blame import Blame
-from orchestrator.search.candidate import Proposal
+from orchestrator.search.candidate import Candidate
 from orchestrator.search.costs import flops
 from orchestrator.search.hazards import Hazard
-from orchestrator.search.in_emulation import AIM, Descent
-from orchestrator.search.min_cut import ladder
+from orchestrator.search.in_emulation import AIM, EmulatedSearch
+from orchestrator.search.min_cut import estimate_raises
 
 _MOST_HAZARDS = 5
 _MOST_NAMED = 12
@@ -24,20 +24,20 @@ _FIX = "Give these nodes more precision: by overrides, or by the search (`precis
 
 
 def diagnose(
-    descent: Descent, proposal: Proposal, missed: Comparison, *, thorough: bool
+    search: EmulatedSearch, candidate: Candidate, missed: Comparison, *, thorough: bool
 ) -> tuple[Diagnosis, list[Finding]]:
     """A brief diagnosis takes a few passes over the worst sample. A thorough one also tests its advice."""
-    return _Inquiry(descent, descent.bench.as_planned(proposal), missed).run(thorough)
+    return _Inquiry(search, search.space.as_planned(candidate), missed).run(thorough)
 
 
 class _Inquiry:
-    def __init__(self, descent: Descent, proposal: Proposal, missed: Comparison) -> None:
-        self._descent, self._bench, self._exam, self._proposal = descent, descent.bench, descent.exam, proposal
-        self._index, self._ratio = self._exam.hardest(missed), self._exam.ratio(missed)
-        self._sample = self._exam.labels[self._index]
-        descent.progress(f"tracing the error on {self._sample}")
-        self._traced = descent.emulator.trace(proposal, self._index)
-        emulated = self._exam.ratio(self._traced.comparison)
+    def __init__(self, search: EmulatedSearch, candidate: Candidate, missed: Comparison) -> None:
+        self._search, self._space, self._samples, self._candidate = search, search.space, search.samples, candidate
+        self._index, self._ratio = self._samples.hardest(missed), self._samples.ratio(missed)
+        self._sample = self._samples.labels[self._index]
+        search.progress(f"tracing the error on {self._sample}")
+        self._traced = search.evaluator.trace(candidate, self._index)
+        emulated = self._samples.ratio(self._traced.comparison)
         self._scale = self._ratio / emulated if 0 < emulated < self._ratio < math.inf else 1.0
         """How much worse than emulation the miss is, where it was measured on an engine."""
 
@@ -45,58 +45,62 @@ class _Inquiry:
         rows = sorted(self._traced.blame.nodes, key=lambda row: (-(row.blame or 0), row.relative_error is not None))
         if self._ratio <= 1:
             return Diagnosis(nodes=rows[:_MOST_NODES]), []
-        hazards = [hazard for hazard in self._bench.hazards(self._proposal) if hazard.code != "low-headroom"]
-        safe = self._bench.protected(self._proposal) if hazards else self._proposal
+        hazards = [hazard for hazard in self._space.hazards(self._candidate) if hazard.code != "low-headroom"]
+        safe = self._space.protected(self._candidate) if hazards else self._candidate
         left = self._screen(safe) if hazards else self._ratio
         tested = self._tested_remedy() if thorough or self._worth_testing() else None
         findings = self._interface_findings()
         findings += [hazard.finding("error") for hazard in self._harmful(hazards, tested or safe, left)]
         remedy = safe
         if left > 1:
-            blame = self._descent.emulator.trace(safe, self._index).blame if hazards else self._traced.blame
+            blame = self._search.evaluator.trace(safe, self._index).blame if hazards else self._traced.blame
             findings += self._rounding(blame, safe, tested, left)
-            rungs = ladder(self._bench.units, self._bench.plan(safe), blame)
-            enough = next((rung for rung in rungs if rung.error * left <= AIM), rungs[-1] if rungs else None)
+            estimates = estimate_raises(self._space.units, self._space.plan(safe), blame)
+            enough = next(
+                (estimate for estimate in estimates if estimate.error * left <= AIM),
+                estimates[-1] if estimates else None,
+            )
             remedy = safe.plus(enough.raised) if enough else safe
-        added = {name: new for name, new in (tested or remedy).raised.items() if self._proposal.raised.get(name) != new}
-        overrides = overrides_text(added, self._bench.outline, tested=tested is not None) if added else None
+        added = {
+            name: new for name, new in (tested or remedy).raised.items() if self._candidate.raised.get(name) != new
+        }
+        overrides = overrides_text(added, self._space.outline, tested=tested is not None) if added else None
         return Diagnosis(nodes=rows[:_MOST_NODES], overrides=overrides), findings
 
-    def _screen(self, proposal: Proposal) -> float:
-        return self._scale * self._exam.ratio(self._descent.emulator.screen(proposal, [self._index]))
+    def _screen(self, candidate: Candidate) -> float:
+        return self._scale * self._samples.ratio(self._search.evaluator.screen(candidate, [self._index]))
 
     def _worth_testing(self) -> bool:
-        """Tracing stops at control flow and at NaN, and on a small model trials cost next to nothing."""
-        nodes, blame = self._bench.units.nodes, self._traced.blame
-        work = sum(flops(node, blame.shapes) for node in nodes) * len(self._exam.labels)
+        """Tracing stops at control flow and at NaN, and on a small model tests cost next to nothing."""
+        nodes, blame = self._space.units.nodes, self._traced.blame
+        work = sum(flops(node, blame.shapes) for node in nodes) * len(self._samples.labels)
         blamed = {row.node for row in blame.nodes if (row.blame or 0) > 0.1} | {blame.broken}
         opaque = any(has_subgraphs(node) and node.name in blamed for node in nodes)
         return opaque or (work < _CHEAP_FLOPS and len(nodes) < _CHEAP_NODES)
 
-    def _tested_remedy(self) -> Proposal | None:
-        if self._descent.check("the plan", self._proposal).ratio <= 1:
+    def _tested_remedy(self) -> Candidate | None:
+        if self._search.check(self._candidate.named("the plan")).ratio <= 1:
             return None
-        start = self._bench.protected(self._proposal)
-        if self._descent.screen("everything in FP32", start.plus(self._bench.units.everything())).ratio > 1:
+        start = self._space.protected(self._candidate)
+        if self._search.screen(start.plus(self._space.units.everything()).named("everything in FP32")).ratio > 1:
             return None
-        solved = self._descent.solve(start)
-        return solved.proposal if solved.ratio <= 1 else None
+        solved = self._search.solve(start)
+        return solved.candidate if solved.ratio <= 1 else None
 
-    def _harmful(self, hazards: list[Hazard], remedy: Proposal, left: float) -> list[Hazard]:
+    def _harmful(self, hazards: list[Hazard], remedy: Candidate, left: float) -> list[Hazard]:
         """Some overflow does no harm, such as Exp's in a sigmoid. Each is tested by taking its protection away."""
         if not hazards:
             return []
         bar, suspects = max(1.0, _CLEARLY * self._screen(remedy)), hazards[: 2 * _MOST_HAZARDS]
         harmful = []
         for hazard in suspects:
-            own = hazard.protection(self._bench.units)
-            rest = {name: choice for name, choice in remedy.raised.items() if name not in own}
-            if self._screen(remedy.model_copy(update={"raised": rest})) > bar:
+            own = hazard.protection(self._space.units)
+            if self._screen(remedy.lowered(own)) > bar:
                 harmful.append(hazard)
         only_together = left <= 1 or _CLEARLY * left <= self._ratio
         return (harmful or (hazards if only_together else []))[:_MOST_HAZARDS]
 
-    def _rounding(self, blame: Blame, safe: Proposal, tested: Proposal | None, ratio: float) -> list[Finding]:
+    def _rounding(self, blame: Blame, safe: Candidate, tested: Candidate | None, ratio: float) -> list[Finding]:
         """What is left with every tensor in range. A tested remedy says which of the blamed nodes matter."""
         named: list[NodeError] = []
         for row in sorted((row for row in blame.nodes if row.blame), key=lambda row: -(row.blame or 0)):
@@ -104,7 +108,7 @@ class _Inquiry:
                 named.append(row)
         names = [row.node for row in named]
         cause = f"causes about {sum(row.blame or 0 for row in named):.0%} of the error"
-        needed = [name for name in self._bench.units.planner.by_name if tested and name in tested.raised]
+        needed = [name for name in self._space.units.planner.by_name if tested and name in tested.raised]
         needed = [name for name in needed if name not in safe.raised]
         if needed and not (names and set(names) <= set(needed)):
             kept = [name for name in names if name in needed and not self._is_control_flow(name)]
@@ -119,7 +123,7 @@ class _Inquiry:
         else:
             message = "The error does not come from rounding: the model in FP32 differs from the reference too."
             return [Finding(code="reference-mismatch", severity="error", message=message, sample=self._sample)]
-        nodes = self._bench.units.planner.model.graph.all_nodes()
+        nodes = self._space.units.planner.model.graph.all_nodes()
         first = next(node.outputs[0].name for node in nodes if node.name == names[0])
         return [
             Finding(
@@ -134,12 +138,12 @@ class _Inquiry:
         ]
 
     def _is_control_flow(self, name: str) -> bool:
-        return has_subgraphs(self._bench.units.planner.by_name[name])
+        return has_subgraphs(self._space.units.planner.by_name[name])
 
     def _interface_findings(self) -> list[Finding]:
         """No choice of nodes helps an input or an output that `precision.io` has made too narrow."""
         peaks = {
-            name_of(value): self._bench.ranges.peak(name_of(value)) for value in self._bench.units.planner.boundary()
+            name_of(value): self._space.ranges.peak(name_of(value)) for value in self._space.units.planner.boundary()
         }
         return [
             Finding(

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from orchestrator.core.host import RuntimeKind
+from orchestrator.core.measurements import Timing
 from orchestrator.core.record import Progress, silent
-from orchestrator.engine.jobs import BuildJob, BuildResult, LoadJob, RunJob, RunOptions, RunResult
+from orchestrator.engine.jobs import BuildJob, BuildResult, LoadJob, RunJob, RunOptions, RunResult, TimeJob, TimeResult
 from orchestrator.engine.process import run_child, stop_children
 from orchestrator.engine.protocol import TITLES
 from orchestrator.engine.triage import explain
 
-__all__ = ["build_engine", "check_loads", "run_engine", "stop_children"]
+__all__ = ["build_engine", "check_loads", "run_engine", "stop_children", "time_engines"]
 
 
 def build_engine(job: BuildJob, progress: Progress = silent) -> BuildResult:
@@ -29,6 +30,14 @@ def run_engine(job: RunJob, progress: Progress = silent) -> RunResult:
     if outcome.result is None:
         raise explain(outcome, TITLES[job.options.runtime], "run-failed")
     return RunResult.model_validate(outcome.result)
+
+
+def time_engines(job: TimeJob, progress: Progress = silent) -> list[Timing]:
+    """In turns, with the GPU to themselves. Raises EngineError."""
+    outcome = run_child("time", job, job.log, job.timeout, progress)
+    if outcome.result is None:
+        raise explain(outcome, TITLES[job.options.runtime], "run-failed")
+    return TimeResult.model_validate(outcome.result).timings
 
 
 def check_loads(

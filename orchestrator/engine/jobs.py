@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.host import RuntimeKind
-from orchestrator.core.measurements import Latency, LayerTime
+from orchestrator.core.measurements import Latency, LayerTime, Timing
 from orchestrator.core.record import Record
 from orchestrator.core.tensors import Precision, Profile
 
@@ -71,6 +71,22 @@ class RunResult(Record):
     """The engine inspector's JSON."""
     device_memory_bytes: int | None = None
     findings: list[Finding] = []
+
+
+class TimeJob(Record):
+    engines: list[Path]
+    runtime_caches: list[Path | None]
+    """One for each engine. They are only read."""
+    options: RunOptions
+    samples: Path
+    """The one closest to the usual shapes is timed."""
+    log: Path
+    plugins: list[Path] = []
+    timeout: float = 7200
+
+
+class TimeResult(Record):
+    timings: list[Timing]
 
 
 class LoadJob(Record):

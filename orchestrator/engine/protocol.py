@@ -9,7 +9,7 @@ from orchestrator.core.record import Record
 MODULES: dict[RuntimeKind, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
 TITLES: dict[RuntimeKind, str] = {"tensorrt": "TensorRT", "tensorrt-rtx": "TensorRT-RTX"}
 
-Work = Literal["build", "run", "load", "probe-gpu", "probe-runtime"]
+Work = Literal["build", "run", "time", "load", "probe-gpu", "probe-runtime"]
 
 LAYER_LINE = re.compile(
     r"Parsing node: (?P<parsed>.+) \[\w+\]$"

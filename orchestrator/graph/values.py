@@ -16,6 +16,8 @@ DTYPES: dict[Precision, ir.DataType] = {
 }
 PRECISIONS = {dtype: precision for precision, dtype in DTYPES.items()}
 PIECE = 1 << 22
+ORIGIN = "trt-recipe.rewrite.origin"
+"""In the metadata of a node that a rewrite added: the node whose place it takes."""
 _FEW = 8  # unbounded walks from every node would take quadratic time
 
 

@@ -1,1 +1,1 @@
-"""Stages, their cache and the executors that run them."""
+"""Scheduler, their cache and the executors that run them."""

@@ -1,6 +1,7 @@
-"""One recipe, or one fallback of it, from its model to its verdict."""
+"""One recipe, or one fallback of it, from its model to its verdict. `order.py` says in which order."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from orchestrator.accuracy.blind_spots import thin_evidence, ungated_outputs
@@ -10,138 +11,155 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.report import Toolchain, Verdict
 from orchestrator.core.version import __version__
 from orchestrator.pipeline import explain
-from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.caveats import sample_findings, unsearched_outputs
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.engines import Built
 from orchestrator.pipeline.evidence import Measured, measure
 from orchestrator.pipeline.libraries import libraries
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.results import Notes
-from orchestrator.pipeline.scheduler import Stages, result
-from orchestrator.pipeline.trials import Graph, Trials
-from orchestrator.pipeline.tuning import Tuner
+from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.scheduler import Scheduler
+from orchestrator.pipeline.tuning import Tuned, Tuner
 from orchestrator.pipeline.verdict import all_checks, decide
 from orchestrator.recipe.load import LoadedRecipe
-from orchestrator.recipe.lock import Tuning
+from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.model import Recipe
+
+_MOST_LAYERS = 30
 
 
 @dataclass
 class Attempt:
-    """Filled as the stages go, so that an error's report shows all that was reached."""
+    """Filled as the stages go, so that an error's report shows all that was reached.
+
+    Each step asks for whatever it needs, so any can be tried by itself.
+    """
 
     loaded: LoadedRecipe
     recipe: Recipe
-    stages: Stages
-    trials: Trials | None = None
+    scheduler: Scheduler
     graph: Graph | None = None
-    engine: Entry | None = None
+    engine: Built | None = None
     measured: Measured = field(default_factory=Measured)
     findings: list[Finding] = field(default_factory=list)
     fields: dict[str, Any] = field(default_factory=dict)
     """Of the report."""
     hashes: dict[str, str] = field(default_factory=dict)
 
-    def run(self) -> tuple[Verdict, int]:
-        options = self.stages.workspace.options
-        trials = self.begin()
-        if options.goal != "build":
-            trials.reference(trials.inputs.samples("validation"))
-        tuning, graph = self.plan(trials)
-        if trials.setup.builder is None or options.outputs:
-            self.stages.skip("build")
-        else:
-            self.engine = trials.build(graph, trials.setup.builder)
-            self.findings += result(Notes, self.engine).findings
-            self.hashes["engine"] = self.engine.input("model.engine").digest
-            self.fields["engine_bytes"] = (self.engine.folder / "model.engine").stat().st_size
-        if options.goal == "build":
-            self.stages.skip("validate")
-            verdict, code = decide(self.recipe.acceptance, [], self.findings, "none", False)
-            return verdict, code if verdict == "fail" else 0
-        self._validate(trials, graph)
-        verdict, code = decide(
-            self.recipe.acceptance, self.fields["checks"], self.findings, self.measured.evidence, trials.setup.on_target
-        )
-        if options.goal != "validate":
-            self._explain(trials, tuning, graph, thorough=options.goal == "diagnose")
-        return verdict, code
+    @property
+    def options(self) -> Options:
+        return self.scheduler.workspace.options
 
-    def begin(self) -> Trials:
-        """Everything quick that can be wrong with a recipe."""
-        options = self.stages.workspace.options
-        refuse_code(self.loaded, options)
-        trials = self.trials = Trials(self.loaded, self.recipe, self.stages)
-        self.fields["toolchain"] = self._toolchain(trials)
-        if trials.setup.builder is None and options.executor == "ray":
-            cause = next(finding for finding in trials.setup.findings if finding.code == "build-skipped")
+    @cached_property
+    def context(self) -> Context:
+        refuse_code(self.loaded, self.options)
+        return Context(self.loaded, self.recipe, self.scheduler)
+
+    @cached_property
+    def tuned(self) -> Tuned:
+        return Tuner(self.context).tuned()
+
+    def prepare(self) -> None:
+        setup, inputs = self.context.setup, self.context.inputs
+        self.fields["toolchain"] = self._toolchain()
+        if setup.builder is None and self.options.executor == "ray":
+            cause = next(finding for finding in setup.findings if finding.code == "build-skipped")
             raise InputError(
                 f"No worker can build for this target. {cause.message.partition('. The typed')[0]}.",
                 "Add a node with that GPU and TensorRT, or run without `--executor ray` to emulate.",
                 code="no-worker",
             )
-        inputs = trials.inputs
-        self.findings += [] if options.outputs else trials.setup.findings
+        self.findings += [] if self.options.outputs else setup.findings
         self.hashes["model"] = inputs.model.files["model"].digest
-        self.findings += inputs.facts.findings
+        self.findings += inputs.take_findings() + inputs.facts.findings
         self.fields["interface"] = inputs.interface
-        trials.check_overrides()
-        _ = inputs.metrics
+
+    def check_rules(self) -> None:
+        self.context.plans.check_overrides()
+        _ = self.context.inputs.metrics
+
+    def load_samples(self) -> None:
+        inputs = self.context.inputs
         self.fields["profiles"] = inputs.profiles
         self.hashes["calibration"] = inputs.samples("calibration").folder.digest
         self.hashes["validation"] = inputs.samples("validation").folder.digest
-        self.findings += sample_findings(trials) + ungated_outputs(inputs.gates, inputs.interface)
-        return trials
+        self.findings += sample_findings(self.context) + ungated_outputs(inputs.gates, inputs.interface)
 
-    def plan(self, trials: Trials) -> tuple[Tuning, Graph]:
+    def run_reference(self) -> None:
+        self.context.outputs.reference(self.context.inputs.samples("validation"))
+        self.findings += self.context.inputs.take_findings()
+
+    def calibrate(self) -> None:
+        self.findings += self.context.plans.scales(self.context.plans.asked.plan.sites()).result.findings
+
+    def search(self) -> None:
         try:
-            tuned = Tuner(trials).tuned()
+            self.fields["candidates"] = self.tuned.candidates
         except EngineError:
-            self.graph = trials.plan(Tuning())
+            self.graph = self.context.plans.graph(LockedPlan())
             raise
-        graph = self.graph = trials.plan(tuned.tuning)
-        self.findings += tuned.findings + graph.facts.findings
-        self.findings += unsearched_outputs(trials) if tuned.candidates else []
-        self.findings += result(Notes, trials.scales).findings if trials.quantised else []
-        self.fields |= {"candidates": tuned.candidates, "plan": graph.facts.summary}
-        self.hashes["graph"] = graph.entry.input("graph/model.onnx").digest
-        return tuned.tuning, graph
+        self.findings += self.tuned.findings + (unsearched_outputs(self.context) if self.tuned.candidates else [])
 
-    def _validate(self, trials: Trials, graph: Graph) -> None:
-        measured = self.measured = measure(trials, graph, self.engine)
+    def plan(self) -> Graph:
+        graph = self.graph = self._graph
+        self.findings += self.context.plans.asked.findings + graph.result.findings
+        self.fields["plan"] = self.tuned.plan.with_gains_in(graph.result.summary)
+        self.hashes["graph"] = graph.input("graph/model.onnx").digest
+        return graph
+
+    def build(self) -> None:
+        assert self.context.setup.builder is not None
+        self.engine = self.context.engines.build(self._graph, self.context.setup.builder)
+        file = self.engine.input("model.engine")
+        self.findings += self.engine.result.findings
+        self.hashes["engine"], self.fields["engine_bytes"] = file.digest, file.path.stat().st_size
+
+    def validate(self) -> None:
+        context = self.context
+        measured = self.measured = measure(context, self._graph)
         known = {finding.code for finding in self.findings}
         self.findings += [finding for finding in measured.findings if finding.code not in known]
         self.fields |= {
-            "checks": all_checks(trials, measured, self.fields.get("engine_bytes")),
+            "checks": all_checks(context, measured, self.fields.get("engine_bytes")),
             "audit": measured.audit,
             "fp32_latency_ms": measured.fp32_latency,
         }
         if comparison := measured.comparison:
-            self.findings += thin_evidence(trials.inputs.gates, comparison)
             metrics = {name: error.metrics for name, error in comparison.outputs.items()}
             self.fields |= {"outputs": metrics, "output_details": comparison.outputs, "samples": comparison.samples}
-        if (ran := measured.ran) and (device := trials.setup.host.device):
-            self.fields |= {"device_memory_bytes": ran.device_memory_bytes, "slowest_layers": ran.slowest_layers}
+            self.findings += thin_evidence(context.inputs.gates, comparison)
+        if (ran := measured.ran) and (device := context.setup.host.device):
+            self.fields["device_memory_bytes"] = ran.device_memory_bytes
+            self.fields["slowest_layers"] = ran.slowest_layers[:_MOST_LAYERS]
             self.fields |= {"latency_ms": ran.latency} if ran.latency else {}
             used = {"gpu": device.name, "gpu_capability": device.capability, "driver": device.driver}
-            self.fields["toolchain"] = self.fields["toolchain"].model_copy(update=used)
+            self.fields["toolchain"] = self.fields.get("toolchain", Toolchain()).model_copy(update=used)
 
-    def _explain(self, trials: Trials, tuning: Tuning, graph: Graph, *, thorough: bool) -> None:
-        comparison = self.measured.comparison
+    def diagnose(self) -> None:
+        thorough, comparison = self.options.goal == "diagnose", self.measured.comparison
         if comparison is None:
             return
-        causes: list[Finding] = []
-        if thorough or any(check.status == "missed" for check in judged_checks(trials.inputs.gates, comparison)):
-            diagnosed = explain.diagnose(trials, tuning, graph, self.measured, thorough=thorough)
-            self.fields["diagnosis"], causes = diagnosed.diagnosis, diagnosed.findings
-        room = explain.headroom(trials, graph)
-        self.fields["ranges"] = room.ranges
-        named = {(finding.code, finding.tensor) for finding in causes}
-        self.findings = (
-            causes + self.findings + [each for each in room.findings if (each.code, each.tensor) not in named]
-        )
+        if thorough or any(check.status == "missed" for check in judged_checks(self.context.inputs.gates, comparison)):
+            found = explain.diagnose(self.context, self.tuned.plan, self._graph, self.measured, thorough=thorough)
+            self.fields["diagnosis"], self.findings = found.diagnosis, found.findings + self.findings
 
-    def _toolchain(self, trials: Trials) -> Toolchain:
-        setup, builder = trials.setup, self.recipe.builder
+    def check_ranges(self) -> None:
+        room = explain.headroom(self.context, self.tuned.plan, self._graph)
+        self.fields["ranges"] = room.ranges
+        named = {(finding.code, finding.tensor) for finding in self.findings}
+        self.findings += [each for each in room.findings if (each.code, each.tensor) not in named]
+
+    def verdict(self) -> tuple[Verdict, int]:
+        checks, on_target = self.fields.get("checks", []), self.context.setup.on_target
+        verdict, code = decide(self.recipe.acceptance, checks, self.findings, self.measured.evidence, on_target)
+        return verdict, 0 if self.options.goal == "build" and verdict != "fail" else code
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return self.context.plans.graph(self.tuned.plan)
+
+    def _toolchain(self) -> Toolchain:
+        setup, builder = self.context.setup, self.recipe.builder
         return Toolchain(
             target_gpu=setup.gpu.name if setup.gpu else None,
             target_capability=setup.gpu.capability if setup.gpu else None,

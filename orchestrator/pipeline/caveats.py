@@ -3,10 +3,9 @@
 from pathlib import Path
 
 from orchestrator.core.findings import Finding, listing
-from orchestrator.core.tensors import Overlap
+from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.inputs import Inputs, Role
-from orchestrator.pipeline.scheduler import result, task
-from orchestrator.pipeline.trials import Trials
+from orchestrator.pipeline.stages.samples import overlap
 from orchestrator.recipe.lock import lock_path
 from orchestrator.recipe.paths import expand, resolve
 from orchestrator.samples.leftovers import passed_over
@@ -14,9 +13,9 @@ from orchestrator.samples.leftovers import passed_over
 _ROLES: tuple[Role, ...] = ("calibration", "validation")
 
 
-def sample_findings(trials: Trials) -> list[Finding]:
-    findings = unread_files(trials.inputs) + _overlap(trials)
-    if any(trials.inputs.samples(role).index.random for role in _ROLES):
+def sample_findings(context: Context) -> list[Finding]:
+    findings = unread_files(context.inputs) + _overlap(context)
+    if any(context.inputs.samples(role).contents.random for role in _ROLES):
         message = "Random samples are weak evidence: real inputs give other ranges and other errors."
         findings.append(Finding(code="random-samples", message=message, fix="Give a few real inputs."))
     return findings
@@ -29,13 +28,13 @@ def unread_files(inputs: Inputs) -> list[Finding]:
     return passed_over(sorted(patterns), inputs.loaded.base, _used_otherwise(inputs))
 
 
-def unsearched_outputs(trials: Trials) -> list[Finding]:
+def unsearched_outputs(context: Context) -> list[Finding]:
     """The search passes over an output that has nothing to judge. Validation, on other samples, may not notice."""
-    inputs = trials.inputs
+    inputs = context.inputs
     samples = inputs.samples("calibration")
-    if inputs.one_sample_set or (reference := trials.reference(samples)) is None:
+    if inputs.one_sample_set or (reference := context.outputs.reference(samples)) is None:
         return []
-    outputs = trials.compare(reference, reference, samples, "search", None).outputs
+    outputs = context.outputs.compare(reference, reference, samples, "search", None).outputs
     if not (names := [f"'{name}'" for name, error in outputs.items() if error.unjudged and name in inputs.gates]):
         return []
     message = f"No calibration sample has anything to judge in {listing(names)}, so the search had no guide there."
@@ -43,7 +42,7 @@ def unsearched_outputs(trials: Trials) -> list[Finding]:
 
 
 def _used_otherwise(inputs: Inputs) -> list[Path]:
-    loaded, recipe, options = inputs.loaded, inputs.recipe, inputs.stages.workspace.options
+    loaded, recipe, options = inputs.loaded, inputs.recipe, inputs.scheduler.workspace.options
     named = filter(None, (recipe.model.path, recipe.reference.model, recipe.calibration.cache))
     return [
         *(loaded.path, lock_path(loaded.path), options.artifacts, *options.outputs),
@@ -52,18 +51,18 @@ def _used_otherwise(inputs: Inputs) -> list[Path]:
     ]
 
 
-def _overlap(trials: Trials) -> list[Finding]:
-    steered = trials.recipe.precision.auto or trials.quantised
-    if not (steered or trials.recipe.calibration.samples):
+def _overlap(context: Context) -> list[Finding]:
+    steered = context.recipe.precision.auto or context.plans.quantised
+    if not (steered or context.recipe.calibration.samples):
         return []
-    calibration, validation = map(trials.inputs.samples, _ROLES)
+    calibration, validation = map(context.inputs.samples, _ROLES)
     if calibration.folder.digest == validation.folder.digest:
         shared = labels = validation.labels
         message = "The verdict rests on the calibration samples, so it says less about new inputs."
         fix = "Give `validation.samples`, or hold some out with `validation.split: 0.5`."
     else:
-        files, labels = {"calibration": calibration.folder, "validation": validation.folder}, validation.labels
-        found = result(Overlap, trials.stages.run(task("samples", "samples:overlap", (), {}, files), None))
+        labels = validation.labels
+        found = context.scheduler.run(overlap(calibration, validation), None).result
         shared = [labels[position] for position in found.positions]
         message = f"{len(shared):,} of {len(labels):,} validation samples hold data that is also among the calibration "
         message += f"samples ({listing(shared)}), so the verdict says less about new inputs."

@@ -9,13 +9,13 @@ from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Audit, Check, Comparison, Latency
 from orchestrator.core.report import Evidence
 from orchestrator.graph.plan import QUANTISED
-from orchestrator.pipeline.cache.store import Entry
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.engines import Built
 from orchestrator.pipeline.imported import import_outputs
-from orchestrator.pipeline.results import Audited, Ran
-from orchestrator.pipeline.scheduler import result, task
+from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.stages import audit, compare, infer
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder
-from orchestrator.pipeline.trials import Graph, Trials
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.samples.locate import ProbeIndex
 
@@ -29,79 +29,71 @@ class Measured:
     comparison: Comparison | None = None
     reference: Input | None = None
     outputs: Input | None = None
-    ran: Ran | None = None
+    ran: infer.Result | None = None
     fp32_latency: Latency | None = None
     audit: Audit | None = None
     probe_checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
 
-def measure(trials: Trials, graph: Graph, engine: Entry | None) -> Measured:
-    samples, runner = trials.inputs.samples("validation"), trials.setup.runner
-    measured = Measured(reference=trials.reference(samples))
+def measure(context: Context, graph: Graph) -> Measured:
+    samples, runner = context.inputs.samples("validation"), context.setup.runner
+    measured = Measured(reference=context.outputs.reference(samples))
     if measured.reference is None:
-        return _unmeasured(trials, "The reference is the FP32 engine, and no engine can run here.")
-    if trials.stages.workspace.options.outputs:
+        return _unmeasured(context, "The reference is the FP32 engine, and no engine can run here.")
+    if context.scheduler.workspace.options.outputs:
         measured.evidence = "imported"
-        measured.outputs, measured.findings = import_outputs(trials, graph, measured.reference)
+        measured.outputs, measured.findings = import_outputs(context, graph, measured.reference)
     elif runner is not None:
-        own = engine is not None and runner == trials.setup.builder
-        _on_engine(
-            trials, graph, engine if engine and own else trials.build(graph, runner, "build-here"), runner, measured
-        )
+        stage = "build" if runner == context.setup.builder else "build-here"
+        _on_engine(context, graph, context.engines.build(graph, runner, stage), runner, measured)
     else:
-        outputs = trials.emulate(graph, samples, _STAGE, "emulation")
+        outputs = context.outputs.emulate(graph, samples, _STAGE, "emulation")
         if isinstance(outputs, str):
-            return _unmeasured(trials, f"No engine can run here, and the model cannot be emulated. {outputs}")
+            return _unmeasured(context, f"No engine can run here, and the model cannot be emulated. {outputs}")
         measured.evidence, measured.outputs = "emulation", outputs
     assert measured.outputs is not None
-    measured.comparison = trials.compare(measured.outputs, measured.reference, samples, _STAGE, "comparison")
+    measured.comparison = context.outputs.compare(measured.outputs, measured.reference, samples, _STAGE, "comparison")
     return measured
 
 
-def _unmeasured(trials: Trials, message: str) -> Measured:
-    trials.stages.skip(_STAGE)
+def _unmeasured(context: Context, message: str) -> Measured:
+    context.scheduler.skip(_STAGE)
     return Measured(findings=[Finding(code="no-evidence", message=message, fix="Run the recipe on the target.")])
 
 
-def _on_engine(trials: Trials, graph: Graph, engine: Entry, runner: Builder, measured: Measured) -> None:
-    run = trials.run(engine, runner, trials.inputs.samples("validation"), _STAGE, "engine")
-    measured.evidence, measured.outputs, measured.ran = "engine", run.input("outputs"), result(Ran, run)
-    files = {"inspector": run.input("inspector.json"), "plan": graph.entry.input("plan.json")}
-    audited = result(Audited, trials.stages.run(task("audit", "judge:audit", ("engine",), {}, files), ""))
+def _on_engine(context: Context, graph: Graph, engine: Built, runner: Builder, measured: Measured) -> None:
+    run = context.engines.run(engine, context.inputs.samples("validation"), _STAGE, "engine")
+    measured.evidence, measured.outputs, measured.ran = "engine", run.input("outputs"), run.result
+    audited = context.scheduler.run(audit.task(run.input("inspector.json"), graph.input("plan.json")), "").result
     measured.audit = audited.audit
     measured.findings += measured.ran.findings + audited.findings
-    _probe(trials, engine, runner, measured)
-    if trials.recipe.acceptance.min_speedup is not None and trials.setup.on_target:
-        measured.fp32_latency = _time_twin(trials, "fp32", engine, runner)
-    if trials.policy.default in QUANTISED:
-        measured.findings += _against_fp16(trials, engine, runner, measured.ran.latency)
+    _probe(context, engine, measured)
+    if context.recipe.acceptance.min_speedup is not None and context.setup.on_target:
+        measured.fp32_latency = _time_twin(context, "fp32", engine, runner)
+    if context.plans.policy.default in QUANTISED:
+        measured.findings += _against_fp16(context, engine, runner, measured.ran.latency)
 
 
-def _probe(trials: Trials, engine: Entry, runner: Builder, measured: Measured) -> None:
+def _probe(context: Context, engine: Built, measured: Measured) -> None:
     """A dynamic engine has other kernels for other shapes, and the samples seldom reach the profile's corners."""
-    probes = trials.inputs.probes
+    probes = context.inputs.probes
     if probes is None:
         return
-    outputs = trials.run(engine, runner, probes, _STAGE, "probes").input("outputs")
+    outputs = context.engines.run(engine, probes, _STAGE, "probes").input("outputs")
     reference = None
     try:
-        reference = trials.reference(probes)
+        reference = context.outputs.reference(probes)
     except InputError as error:
         message = f"The engine ran at the corners of its profile, but there is no reference for them. {error.message}"
         measured.findings.append(Finding(code="profile-not-checked", message=message))
-        trials.stages.note("reference", None)
-    found = {"profile": trials.compare(outputs, reference, probes, _STAGE, "corners")} if reference else {}
-    if isinstance(probes.index, ProbeIndex) and (position := probes.index.identical_rows) is not None:
-        metrics, scripts = trials.inputs.metrics
-        files = {"outputs": outputs, "samples": probes.folder, **scripts} | (
-            {"reference": reference} if reference else {}
-        )
-        hints = {"base": trials.inputs.loaded.base}
-        rows = task(_STAGE, "judge:rows", ("accuracy",), {"metrics": metrics, "position": position}, files, hints)
-        found["identical-rows"] = result(Comparison, trials.stages.run(rows, "rows"))
+        context.scheduler.note("reference", None)
+    found = {"profile": context.outputs.compare(outputs, reference, probes, _STAGE, "corners")} if reference else {}
+    if isinstance(probes.contents, ProbeIndex) and (position := probes.contents.identical_rows) is not None:
+        rows = compare.rows(outputs, reference, probes, position, context.inputs.metrics)
+        found["identical-rows"] = context.scheduler.run(rows, "rows").result
     for prefix, comparison in found.items():
-        _judge_probes(prefix, comparison, trials.inputs.gates, measured)
+        _judge_probes(prefix, comparison, context.inputs.gates, measured)
 
 
 def _judge_probes(prefix: str, comparison: Comparison, gates: Mapping[str, OutputGate], measured: Measured) -> None:
@@ -117,16 +109,17 @@ def _judge_probes(prefix: str, comparison: Comparison, gates: Mapping[str, Outpu
         measured.findings.append(Finding(code="profile-not-checked", message=message, fix=fix))
 
 
-def _time_twin(trials: Trials, precision: str, engine: Entry, runner: Builder) -> Latency | None:
-    twin = trials.build(trials.uniform(precision), runner, f"build-{precision}")
-    samples, beside = trials.inputs.samples("validation"), engine.input("model.engine").digest
-    return result(Ran, trials.run(twin, runner, samples, f"validate-{precision}", "", beside)).latency
+def _time_twin(context: Context, precision: str, engine: Built, runner: Builder) -> Latency | None:
+    twin = context.engines.build(context.plans.uniform(precision), runner, f"build-{precision}")
+    return context.engines.run(
+        twin, context.inputs.samples("validation"), f"validate-{precision}", "", engine
+    ).result.latency
 
 
-def _against_fp16(trials: Trials, engine: Entry, runner: Builder, latency: Latency | None) -> list[Finding]:
-    name, other = trials.policy.default.upper(), trials.recipe.precision.unquantised
+def _against_fp16(context: Context, engine: Built, runner: Builder, latency: Latency | None) -> list[Finding]:
+    name, other = context.plans.policy.default.upper(), context.recipe.precision.unquantised
     try:
-        twin = _time_twin(trials, other, engine, runner)
+        twin = _time_twin(context, other, engine, runner)
     except EngineError as error:
         return [
             Finding(

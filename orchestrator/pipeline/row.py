@@ -12,14 +12,15 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.report import Artifacts, Report, Verdict
 from orchestrator.pipeline.artifacts import ArtifactFolder
 from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.order import run_attempt
 from orchestrator.pipeline.ownership.names import ENGINE
 from orchestrator.pipeline.ownership.reads import Watching
-from orchestrator.pipeline.scheduler import Workspace, task
+from orchestrator.pipeline.scheduler import Workspace
+from orchestrator.pipeline.stages import pages as pages_stage
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
 
-_PAGES = ("report.html", "report.md", "junit.xml")
 _Failure = tuple[str, Attempt, TrtRecipeError]
 """Starts with the fallback's label, which is empty for the recipe's own settings."""
 
@@ -36,25 +37,25 @@ class Row:
         self._identity: dict[str, Any] = {"name": name, "row": row, "recipe": display(recipe_file)}
         self.folder = ArtifactFolder(workspace.options.artifacts / scope, workspace.cache)
         self._retracted = False
-        self._stages = Watching(workspace, scope, self._retract)
+        self._scheduler = Watching(workspace, scope, self._retract)
         self.findings: list[Finding] = []
         self._files: dict[str, Input | bytes] = {}
 
     def run(self, loaded: LoadedRecipe) -> Report:
         """A failure becomes a report too."""
-        attempt = Attempt(loaded, loaded.recipe, self._stages)
+        attempt = Attempt(loaded, loaded.recipe, self._scheduler)
         failures: list[_Failure] = []
         try:
             for label, recipe in [("", loaded.recipe), *loaded.fallbacks]:
-                attempt = Attempt(loaded, recipe, self._stages)
+                attempt = Attempt(loaded, recipe, self._scheduler)
                 try:
-                    outcome = attempt.run()
+                    outcome = run_attempt(attempt)
                 except TrtRecipeError as error:
                     if not failures and not isinstance(error, EngineError):
                         raise
                     failures.append((label, attempt, error))
                     continue
-                self._workspace.cache.check_unchanged(self._stages.read)
+                self._workspace.cache.check_unchanged(self._scheduler.read)
                 if failures:
                     self._note_failures(failures, "warning")
                     message = f"The recipe's own settings failed. This result is that of the fallback {label}."
@@ -95,7 +96,7 @@ class Row:
 
     def _spare_what_was_read(self) -> None:
         """Some inputs show only as the stages go: external weights, and the files that user code opens."""
-        self.folder.reads.add(self._stages.opened)
+        self.folder.reads.add(self._scheduler.opened)
 
     def _understood(self, error: Exception) -> TrtRecipeError:
         if isinstance(error, TrtRecipeError):
@@ -140,12 +141,11 @@ class Row:
         published: dict[str, Input | bytes] = {**files, **self._files}
         report = self._report(attempt, verdict, code)
         if goal not in ("build", "validate"):
-            shown = report.model_dump_json(exclude={"stages", "artifacts"})
-            pages = self._stages.run(task("report", "pages:write", ("report",), {"report": shown}, {}), None)
-            published |= {name: pages.input(name) for name in _PAGES}
-            self._stages.note("report", time.perf_counter() - started)
+            pages = self._scheduler.run(pages_stage.task(report), None)
+            published |= {name: pages.input(name) for name in pages_stage.PAGES}
+            self._scheduler.note("report", time.perf_counter() - started)
         late = {
-            "stages": list(self._stages.records.values()),
+            "stages": list(self._scheduler.records.values()),
             "artifacts": self._places(published),
             "findings": report.findings + self._workspace.cache.take_findings(),
         }
@@ -163,7 +163,7 @@ class Row:
             verdict=verdict,
             evidence=attempt.measured.evidence if attempt else "none",
             exit_code=code,
-            stages=list(self._stages.records.values()),
+            stages=list(self._scheduler.records.values()),
             findings=self.findings + (attempt.findings if attempt else []),
         )
 
@@ -179,18 +179,18 @@ class Row:
 
 def _try_fp32(attempt: Attempt, error: TrtRecipeError) -> list[Finding]:
     """Whether FP32 fails too tells a fault of the precision from one of the graph."""
-    trials = attempt.trials
+    context = attempt.context
     assert isinstance(error, EngineError)
-    if trials is None or trials.policy.default == "fp32" or error.code in ("timeout", "worker-lost"):
+    if context.plans.policy.default == "fp32" or error.code in ("timeout", "worker-lost"):
         return []
     building = error.stage.startswith("build")
-    builder = (trials.setup.builder if building else None) or trials.setup.runner
+    builder = (context.setup.builder if building else None) or context.setup.runner
     if builder is None:
         return []
     try:
-        engine = trials.build(trials.uniform("fp32"), builder, "build-fp32")
+        engine = context.engines.build(context.plans.uniform("fp32"), builder, "build-fp32")
         if not building:
-            trials.run(engine, builder, trials.inputs.samples("validation"), "validate-fp32", "")
+            context.engines.run(engine, context.inputs.samples("validation"), "validate-fp32", "")
     except InputError as second:
         message = f"Whether the FP32 model fails too could not be checked. {second.message}"
         return [Finding(code="fp32-not-checked", severity="info", message=message)]

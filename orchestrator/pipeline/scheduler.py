@@ -2,12 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Generic, TypeVar
 
 from orchestrator.core.errors import EngineError
 from orchestrator.core.host import Host
@@ -15,31 +15,27 @@ from orchestrator.core.record import Progress, Record, silent
 from orchestrator.core.report import StageRecord
 from orchestrator.pipeline.cache.keys import key_of
 from orchestrator.pipeline.cache.store import Entry, open_cache
+from orchestrator.pipeline.executors.local import perform
 from orchestrator.pipeline.executors.select import open_executor
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.results import RESULT
-from orchestrator.pipeline.task import Executor, Input, Task
+from orchestrator.pipeline.task import RESULT, Executor, Input, R_co, Task
 
 _R = TypeVar("_R", bound=Record)
 
 
-def task(
-    stage: str,
-    work: str,
-    code: tuple[str, ...],
-    params: Mapping[str, Any],
-    files: Mapping[str, Input],
-    hints: Mapping[str, Any] | None = None,
-    host: Host | None = None,
-) -> Task:
-    """`work` is `module:function` within `pipeline/work`."""
-    runs_code = "command" in params or any(name.startswith(("metric ", "loader: ")) for name in files)
-    base = Path(hints["base"]) if hints and runs_code else None
-    return Task(stage, f"orchestrator.pipeline.work.{work}", params, files, hints or {}, host, base)
+@dataclass(frozen=True)
+class Done(Generic[R_co]):
+    """A finished task."""
 
+    entry: Entry
+    kind: type[R_co]
 
-def result(kind: type[_R], entry: Entry) -> _R:
-    return kind.load(entry.folder / RESULT)
+    @cached_property
+    def result(self) -> R_co:
+        return self.kind.load(self.entry.folder / RESULT)
+
+    def input(self, relative: str = "") -> Input:
+        return self.entry.input(relative)
 
 
 class Workspace:
@@ -57,7 +53,7 @@ class Workspace:
     def executor(self) -> Executor:
         return open_executor(self.options.executor, self.cache.memo_dir)
 
-    def run(self, task: Task, executor: Executor, progress: Progress, force: bool) -> tuple[Entry, bool]:
+    def run(self, task: Task[Record], executor: Executor, progress: Progress, force: bool) -> tuple[Entry, bool]:
         """The result, and whether this call made it. Even when forced, a task runs once in a run."""
         key = f"{key_of(task)} {task.base}"
         with self._mutex:
@@ -78,7 +74,7 @@ class Pending(Exception):
 
 
 @dataclass
-class Stages:
+class Scheduler:
     """One row's way to the cache. Tasks of one stage name make one record."""
 
     workspace: Workspace
@@ -89,8 +85,13 @@ class Stages:
     records: dict[str, StageRecord] = field(default_factory=dict)
     _ran: dict[str, float] = field(default_factory=dict)
 
-    def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
-        """`slot` tells a stage's tasks apart, for `plan`. Without one, the task is part of a stage under way."""
+    def run(
+        self, task: Task[_R], slot: str | None, *, force: bool = False, using: Callable[[], object] | None = None
+    ) -> Done[_R]:
+        """`slot` tells a stage's tasks apart, for `plan`. Without one, the task is part of a stage under way.
+
+        `using` makes a second argument for work that drives other stages, and so stays in this process.
+        """
         cache = self.workspace.cache
         if self.workspace.stopping.is_set():
             raise KeyboardInterrupt
@@ -99,17 +100,17 @@ class Stages:
             if found is None:
                 forced = ["--force"] if self.workspace.options.force else []
                 raise Pending(task.stage, forced or cache.explain(self.scope, f"{task.stage}/{slot}", task))
-            return found
+            return Done(found, task.result)
         with self._failure_noted(task.stage, slot):
             progress = self.progress(task.stage)
-            entry, ran = self.workspace.run(task, _Announcing(self, progress), progress, force)
+            entry, ran = self.workspace.run(task, _Announcing(self, progress, using), progress, force)
         cache.pass_on_reads(task, entry)
         if ran:
             self._ran[entry.key] = entry.seconds
         if slot is not None:
             cache.remember(self.scope, f"{task.stage}/{slot}", task)
             self.note(task.stage, self._ran.pop(entry.key, None))
-        return entry
+        return Done(entry, task.result)
 
     def note(self, name: str, seconds: float | None) -> None:
         """`seconds` is None for a cached result."""
@@ -144,13 +145,17 @@ class Stages:
 class _Announcing:
     """An executor that only a cache miss reaches."""
 
-    stages: Stages
+    scheduler: Scheduler
     progress: Progress
+    using: Callable[[], object] | None
 
     def hosts(self) -> list[Host]:
-        return self.stages.workspace.executor.hosts()
+        return self.scheduler.workspace.executor.hosts()
 
-    def execute(self, task: Task, out: Path, progress: Progress) -> None:
-        self.stages.before_work()
+    def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
+        self.scheduler.before_work()
         self.progress("")
-        self.stages.workspace.executor.execute(task, out, progress)
+        if self.using:
+            perform(task, out, progress, self.using())
+        else:
+            self.scheduler.workspace.executor.execute(task, out, progress)

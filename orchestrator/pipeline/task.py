@@ -1,15 +1,33 @@
-"""A stage's unit of work: a function from content-addressed inputs to a folder of files."""
+"""A stage's unit of work: a function from parameters and content-addressed files to a result and a folder of files."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
+from orchestrator.core.findings import Finding
 from orchestrator.core.host import Host
-from orchestrator.core.record import Progress
+from orchestrator.core.record import Progress, Record
 
+RESULT = "result.json"
 ONCE = "once"
 """A result with a file of this name serves only the run that made it."""
+
+
+class Parameters(Protocol):
+    """A NamedTuple of JSON values and records. A record of its own would cost every cached run a validator."""
+
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+class Notes(Record):
+    """The result of a stage that has nothing else to say, and the base of many others."""
+
+    findings: list[Finding] = []
+
+
+P_co = TypeVar("P_co", bound=Parameters | None, covariant=True)
+R_co = TypeVar("R_co", bound=Record, covariant=True)
 
 
 @dataclass(frozen=True)
@@ -21,26 +39,32 @@ class Input:
 
 
 @dataclass(frozen=True)
-class Job:
+class Job(Generic[P_co]):
     """What a task's function receives."""
 
-    params: Mapping[str, Any]
+    params: P_co
     files: Mapping[str, Path]
     hints: Mapping[str, Any]
     out: Path
     progress: Progress
 
+    def numbered(self, kind: str) -> list[Path]:
+        """The files named `<kind> 000` and so on."""
+        return [self.files[name] for name in sorted(self.files) if name.startswith(f"{kind} ")]
+
 
 @dataclass(frozen=True)
-class Task:
+class Task(Generic[R_co]):
     stage: str
     work: str
-    """`module:function`, taking a `Job`. A name, so that a cached run never imports what the work needs."""
-    params: Mapping[str, Any] = field(default_factory=dict)
-    """JSON values, named so that `plan` can say which one changed."""
+    """`module:function`, from a `Job` to the result. A name, so that a cached run never imports what it needs."""
+    result: type[R_co]
+    params: Parameters | None = None
     files: Mapping[str, Input] = field(default_factory=dict)
     hints: Mapping[str, Any] = field(default_factory=dict)
-    """What does not shape the result, such as time limits and paths for messages. JSON, if there is a `host`."""
+    """JSON values that do not shape the result, such as time limits and names for messages."""
+    aids: Mapping[str, Input] = field(default_factory=dict)
+    """Files that only save time. The job finds them among its others."""
     host: Host | None = None
     """The kind of machine that must run it, as `Executor.hosts` gave it. None: this process."""
     base: Path | None = None
@@ -51,5 +75,5 @@ class Executor(Protocol):
     def hosts(self) -> list[Host]:
         """The kinds of machine that can build and validate."""
 
-    def execute(self, task: Task, out: Path, progress: Progress) -> None:
+    def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
         """Fill the empty local folder `out`, or raise."""

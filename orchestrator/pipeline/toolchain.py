@@ -66,6 +66,12 @@ def precisions(recipe: Recipe) -> set[Precision]:
     return wanted | ({"fp16"} if settings.io == "fp16" else set())
 
 
+def least_opset(recipe: Recipe, setup: Setup) -> int:
+    """Low-precision scales came with opset 19, and BF16 convolutions with 22."""
+    needs = {"bf16": 22, "fp8": 19, "int8": 13 if setup.weak else 19}
+    return max((needs.get(precision, 0) for precision in precisions(recipe)), default=0)
+
+
 def _setup(recipe: Recipe, host: Host) -> Setup:
     here = gpu_for_capability(host.device.capability, host.device.name) if host.device else None
     gpu = here if recipe.target.gpu == "auto" else find_gpu(recipe.target.gpu)

@@ -9,11 +9,10 @@ from orchestrator.core.report import Candidate
 from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.cache.locks import wait_for_lock
 from orchestrator.pipeline.cache.store import Entry
-from orchestrator.pipeline.results import Searched
-from orchestrator.pipeline.scheduler import Pending, result, task
-from orchestrator.pipeline.task import Task
-from orchestrator.pipeline.trials import BENCH_CODE, Trials
-from orchestrator.recipe.lock import LockEntry, Tuning, lock_path, read_lock, write_entry
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.scheduler import Done, Pending
+from orchestrator.pipeline.stages import search
+from orchestrator.recipe.lock import LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
 _EVIDENCE = {"engine": "on engines", "other-gpu": "on engines of another GPU", "emulation": "by CPU emulation"}
@@ -22,27 +21,27 @@ _EVIDENCE = {"engine": "on engines", "other-gpu": "on engines of another GPU", "
 
 @dataclass(frozen=True)
 class Tuned:
-    tuning: Tuning
+    plan: LockedPlan
     findings: list[Finding] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
 
 
 class Tuner:
-    def __init__(self, trials: Trials) -> None:
-        self._trials, self._inputs, self._stages = trials, trials.inputs, trials.stages
-        self._options, self._loaded = trials.stages.workspace.options, trials.inputs.loaded
+    def __init__(self, context: Context) -> None:
+        self._context, self._inputs, self._scheduler = context, context.inputs, context.scheduler
+        self._options, self._loaded = context.scheduler.workspace.options, context.inputs.loaded
         self._path = lock_path(self._loaded.path)
-        target = trials.recipe.target
+        target = context.recipe.target
         self._target = " ".join([target.gpu, *(part for part in (target.runtime, target.version) if part != "auto")])
         self._variant = self._loaded.variant or "default"
 
     def tuned(self) -> Tuned:
         afresh = self._options.goal == "tune"
-        if not self._trials.recipe.precision.auto:
+        if not self._context.recipe.precision.auto:
             if afresh:
                 place = self._loaded.where(["precision"])
                 raise InputError(f"{place}: this recipe would not use a lock file.", "Set `precision.auto: true`.")
-            return Tuned(Tuning())
+            return Tuned(self._context.plans.asked.plan)
         entry, staleness = self.locked_entry()
         if entry is not None and staleness is None and not afresh:
             return self._from_lock(entry)
@@ -52,12 +51,14 @@ class Tuner:
                 staleness or "`tune` writes the lock file, which --locked forbids.", fix, code="stale-lock"
             )
         try:
-            searched = self._stages.run(self._search(None if afresh else entry), "", force=afresh)
+            searched = self._search(None if afresh else entry, afresh)
         except Pending:
             raise Pending("search", [staleness or "--force"]) from None
-        found = result(Searched, searched)
-        written = self._write(found, searched, afresh) if found.passed and not self._stages.preview else []
-        return Tuned(found.tuning, found.findings + written, found.candidates)
+        found = searched.result
+        written = self._write(found, searched.entry, afresh) if found.passed and not self._scheduler.preview else []
+        return Tuned(
+            found.plan, found.findings + written + _spent(found.cut_short if found.passed else []), found.candidates
+        )
 
     def locked_entry(self) -> tuple[LockEntry | None, str | None]:
         """The entry for this row, and a sentence on why it does not hold, if so."""
@@ -72,59 +73,64 @@ class Tuner:
 
     def _from_lock(self, entry: LockEntry) -> Tuned:
         """The report shows the search's candidates for as long as the cache has them."""
-        memo = self._stages.workspace.cache.recall(self._memo_name(entry))
-        found = result(Searched, memo) if memo else None
-        if not self._stages.preview:
-            self._stages.note("search", None)
+        memo = self._scheduler.workspace.cache.recall(self._memo_name(entry))
+        found = Done(memo, search.Result).result if memo else None
+        if not self._scheduler.preview:
+            self._scheduler.note("search", None)
         return Tuned(
-            entry, [*(found.findings if found else []), self._origin(entry)], found.candidates if found else []
+            entry,
+            [*(found.findings if found else []), self._origin(entry), *_spent(entry.cut_short)],
+            found.candidates if found else [],
         )
 
     def _fingerprint(self) -> dict[str, str]:
         """Defaults are left out, so that a release which adds a key leaves every lock fresh."""
-        recipe = self._trials.recipe
-        settings, files = self._inputs.source_key("calibration")
+        recipe = self._context.recipe
+        settings, split, files = self._inputs.source_key("calibration")
         precision: list[Any] = [recipe.precision.model_dump(exclude_defaults=True, exclude={"auto", "budget"})]
-        if self._trials.quantised:
+        if self._context.plans.quantised:
             precision.append(recipe.calibration.model_dump(exclude_defaults=True, include={"method", "percentile"}))
             if recipe.calibration.cache:
                 precision.append(self._inputs.file(recipe.calibration.cache, "calibration", "cache").digest)
         parts = {
             "model": sorted(file.digest for file in self._inputs.model.files.values()),
             "precision": precision,
-            "samples": [settings["source"], settings["split"], [file.digest for file in files.values()]],
+            "samples": [settings, split and split.model_dump(), [file.digest for file in files.values()]],
             "thresholds": recipe.acceptance.model_dump(mode="json", exclude_defaults=True, include={"outputs"}),
         }
         return {name: digest_json(part)[:16] for name, part in parts.items()}
 
-    def _search(self, last: Tuning | None) -> Task:
-        trials, recipe, runner = self._trials, self._trials.recipe, self._trials.setup.runner
-        samples = self._inputs.samples("calibration")
-        reference = trials.reference(samples)
+    def _search(self, last: LockedPlan | None, force: bool) -> Done[search.Result]:
+        context, recipe, runner = self._context, self._context.recipe, self._context.setup.runner
+        samples, asked = self._inputs.samples("calibration"), context.plans.asked.plan
+        reference = context.outputs.reference(samples)
         if reference is None:
             message = "The search compares with the FP32 engine (`reference.engine`), and no engine can run here."
             raise InputError(message, "Search on a machine with a GPU, and commit the lock file.", code="stale-lock")
-        params, files = trials.bench_key()
-        files |= {"samples": samples.folder, "reference": reference, "ranges": trials.ranges(samples).input()}
-        params |= {
-            "thresholds": {name: gate.model_dump(mode="json") for name, gate in self._inputs.gates.items()},
-            "last": last.compact() if last else {},
-            "budget": recipe.precision.budget.model_dump(),
-            "engine": runner and [runner.runtime.model_dump(), runner.host.device and runner.host.device.model_dump()],
-            "builder": runner and recipe.builder.model_dump(exclude={"timeout", "timing_cache"}),
-            "profiles": runner and [profile.model_dump() for profile in self._inputs.profiles],
-        }
-        hints = trials.bench_hints | {"trials": trials, "samples": samples, "base": self._loaded.base}
-        files |= self._inputs.metrics[1] | (trials.plugins if runner else {})
-        code = (*BENCH_CODE, "pipeline/work/emulator.py")
-        return task("search", "search:find", code, params, files, hints)
+        space = context.plans.space(asked.sites(), "").plus({"ranges": context.plans.ranges(samples, asked.sites())})
+        files = space.files | {"samples": samples.folder, "reference": reference} | self._inputs.metrics.scripts
+        engines = None
+        if runner:
+            files |= context.engines.plugins
+            builder = recipe.builder.model_dump(exclude={"timeout", "timing_cache"})
+            engines = search.OnEngines(
+                runtime=runner.runtime, device=runner.host.device, builder=builder, profiles=self._inputs.profiles
+            )
+        settings, last = recipe.precision, last.without_gains() if last else LockedPlan()
+        params = search.Params(
+            space.settings, self._inputs.gates, settings.budget, asked, settings.rewrites == "auto", last, engines
+        )
+        task = search.task(params, files, self._inputs.metrics.base)
+        return self._scheduler.run(
+            task, "", force=force, using=lambda: context.evaluator("search", space, samples, reference)
+        )
 
-    def _write(self, found: Searched, searched: Entry, afresh: bool) -> list[Finding]:
+    def _write(self, found: search.Result, searched: Entry, afresh: bool) -> list[Finding]:
         entry = self._entry(found)
-        if self._loaded.modified or self._trials.recipe.precision != self._loaded.recipe.precision:
+        if self._loaded.modified or self._context.recipe.precision != self._loaded.recipe.precision:
             why = "the run has --set" if self._loaded.modified else "it is for a fallback"
             return [self._origin(entry, f"It is not written to the lock file, since {why}.")]
-        cache = self._stages.workspace.cache
+        cache = self._scheduler.workspace.cache
         with wait_for_lock(cache.memo_dir / f"lock-{digest_json(str(self._path))[:16]}"):
             old = read_lock(self._path).find(self._target, self._variant)
             if old and list(_EVIDENCE).index(old.evidence) < list(_EVIDENCE).index(entry.evidence) and not afresh:
@@ -140,8 +146,8 @@ class Tuner:
         cache.bookmark(self._memo_name(entry), searched)
         return [self._origin(entry)]
 
-    def _entry(self, found: Searched) -> LockEntry:
-        setup = self._trials.setup
+    def _entry(self, found: search.Result) -> LockEntry:
+        setup = self._context.setup
         measured = f"error at {found.error_ratio or 0:.0%} of the thresholds"
         if found.on_engine and setup.host.device:
             timing = f", {found.latency_ms:.3g} ms" if found.latency_ms else ""
@@ -151,8 +157,9 @@ class Tuner:
             variant=self._variant,
             evidence="emulation" if not found.on_engine else "engine" if setup.on_target else "other-gpu",
             measured=measured,
+            cut_short=found.cut_short,
             found_for=self._fingerprint(),
-            **dict(found.tuning),
+            **dict(found.plan),
         )
 
     def _origin(self, entry: LockEntry, remark: str | None = None) -> Finding:
@@ -162,4 +169,11 @@ class Tuner:
 
     @staticmethod
     def _memo_name(entry: LockEntry) -> str:
-        return digest_json(entry.model_dump())
+        """With the result's fields, so that one which another release stored in another form is never read."""
+        return digest_json([entry.model_dump(), list(search.Result.model_fields)])
+
+
+def _spent(keys: list[str]) -> list[Finding]:
+    names = " and ".join(f"`precision.budget.{key}`" for key in keys)
+    message = f"{names} ended the search while it still had plans to try, so a faster one may exist."
+    return [Finding(code="budget-spent", message=message, fix="Raise it, and run `trt-recipe tune`.")] if keys else []

@@ -6,28 +6,28 @@ from orchestrator.accuracy.gate import accuracy_checks, limit_checks
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Check
 from orchestrator.core.report import Evidence, Verdict
+from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.evidence import Measured
-from orchestrator.pipeline.trials import Trials
 from orchestrator.recipe.acceptance import Acceptance
 
 FAILED, UNVERIFIED = 1, 4
 
 
-def all_checks(trials: Trials, measured: Measured, engine_bytes: int | None) -> list[Check]:
+def all_checks(context: Context, measured: Measured, engine_bytes: int | None) -> list[Check]:
     """Speed and memory count only on the target."""
-    acceptance = trials.recipe.acceptance
-    ran = measured.ran if trials.setup.on_target else None
+    acceptance = context.recipe.acceptance
+    ran = measured.ran if context.setup.on_target else None
     latency, memory = (ran.latency, ran.device_memory_bytes) if ran else (None, None)
-    checks = accuracy_checks(trials.inputs.gates, measured.comparison) + measured.probe_checks
+    checks = accuracy_checks(context.inputs.gates, measured.comparison) + measured.probe_checks
     checks += limit_checks(acceptance, latency, measured.fp32_latency, engine_bytes, memory)
     proven = acceptance.overrides == "proven"
-    if trials.recipe.precision.overrides and measured.audit is not None:
+    if context.recipe.precision.overrides and measured.audit is not None:
         bad = ("violated", "not-observable") if proven else ("violated",)
         count = sum(override.status in bad for override in measured.audit.overrides)
         checks.append(
             Check(name=f"overrides.{acceptance.overrides}", limit=0, value=count, status="missed" if count else "met")
         )
-    elif trials.recipe.precision.overrides and proven:
+    elif context.recipe.precision.overrides and proven:
         checks.append(Check(name="overrides.proven", limit=0, value=None, status="not-measured"))
     return checks
 

@@ -5,14 +5,20 @@ from pathlib import Path
 from typing import Any, Literal
 
 import yaml
-from pydantic import ValidationError
+from pydantic import ValidationError, model_validator
 
 from orchestrator.core.errors import InputError
+from orchestrator.core.report import PlanSummary, UsedRewrite
 from orchestrator.core.tensors import Precision
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.yamlfile import read_yaml
 
-LOCK_VERSION = 1
+LOCK_VERSION = 2
+_VERSION_1_REWRITES = {
+    "spelled_layernorms": "spell_layernorm",
+    "unrolled": "unroll_matmul",
+    "barriers": "gridsample_barrier",
+}
 _MOST_BYTES = 16 << 20
 _HEADER = "# Written by trt-recipe. Commit this file; `trt-recipe tune` searches again.\n"
 
@@ -25,23 +31,42 @@ class LockGroup(Section):
     """Each as its kind and its first node, such as `layernorm at /norm/ReduceMean`."""
 
 
-class Tuning(Section):
+class LockedPlan(Section):
     """All that the search adds to a recipe's precision settings."""
 
-    spelled_layernorms: bool = False
-    unrolled: list[str] = []
-    barriers: list[str] = []
+    rewrites: dict[str, UsedRewrite] = {}
     plan: list[LockGroup] = []
 
-    def compact(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Tuning.model_fields), exclude_defaults=True)
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, data: Any) -> Any:
+        if not isinstance(data, dict) or not data.keys() & _VERSION_1_REWRITES.keys():
+            return data
+        old = {name: data[key] for key, name in _VERSION_1_REWRITES.items() if data.get(key)}
+        rewrites = {name: {"sites": ["*"] if sites is True else sites} for name, sites in old.items()}
+        return {"rewrites": rewrites} | {key: value for key, value in data.items() if key not in _VERSION_1_REWRITES}
+
+    def sites(self) -> dict[str, list[str]]:
+        return {name: used.sites for name, used in self.rewrites.items()}
+
+    def without_gains(self) -> "LockedPlan":
+        """Only what shapes the graph."""
+        return LockedPlan(
+            plan=self.plan, rewrites={name: UsedRewrite(sites=sites) for name, sites in self.sites().items()}
+        )
+
+    def with_gains_in(self, summary: PlanSummary) -> PlanSummary:
+        rewrites = {n: used.model_copy(update={"gain": self.rewrites[n].gain}) for n, used in summary.rewrites.items()}
+        return summary.model_copy(update={"rewrites": rewrites})
 
 
-class LockEntry(Tuning):
+class LockEntry(LockedPlan):
     target: str
     variant: str = "default"
     evidence: Literal["engine", "other-gpu", "emulation"]
     measured: str = ""
+    cut_short: list[str] = []
+    """The keys of `precision.budget` that ended the search while it still had plans to try."""
     found_for: dict[str, str]
     """Digests of the model, the precision settings, the calibration samples and the thresholds."""
 
@@ -87,7 +112,9 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     """Replace one entry and keep the others. The caller keeps other writers out."""
     others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
     entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
-    data = {"version": LOCK_VERSION, "entries": list(map(_written, entries))}
+    # A file that the first release can read keeps its version, for teams that have not all upgraded.
+    version = LOCK_VERSION if any(entry.rewrites or entry.cut_short for entry in entries) else 1
+    data = {"version": version, "entries": list(map(_written, entries))}
     target = Path(os.path.realpath(path))  # A link stays a link.
     scratch = target.with_name(f".trt-recipe-{os.urandom(8).hex()}")
     try:
@@ -100,4 +127,6 @@ def write_entry(path: Path, entry: LockEntry) -> None:
 
 def _written(entry: LockEntry) -> dict[str, object]:
     """What the entry is for comes first, and the long plan last."""
-    return entry.model_dump(exclude=set(Tuning.model_fields)) | entry.compact()
+    last = {"cut_short", *LockedPlan.model_fields}
+    given = entry.model_dump(include=last, exclude_defaults=True)
+    return entry.model_dump(exclude=last) | {key: given[key] for key in sorted(given, key=lambda key: key == "plan")}

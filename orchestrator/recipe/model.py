@@ -5,7 +5,7 @@ import shlex
 import warnings
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from orchestrator.core.errors import InputError
 from orchestrator.recipe.acceptance import Acceptance
@@ -128,9 +128,20 @@ class Override(Section):
 
 class SearchBudget(Section):
     max_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1800
-    """The search starts no further trial after this long."""
+    """The search starts no further measurement after this long."""
     max_builds: Annotated[int, Field(ge=0)] = 16
     """Most engines that the search builds."""
+
+
+def _rewrites(value: Any) -> Any:
+    if isinstance(value, bool) or value is None:
+        return "auto" if value else "none"
+    if isinstance(value, str):
+        return fold(value) if fold(value) in ("auto", "none") else [value]
+    return value
+
+
+Rewrites = Annotated[Literal["auto", "none"] | list[str] | dict[str, list[str]], BeforeValidator(_rewrites)]
 
 
 class PrecisionSettings(Section):
@@ -150,6 +161,8 @@ class PrecisionSettings(Section):
     """`fp16` makes the engine's FP32 inputs and outputs FP16."""
     fuse_layernorm: bool = True
     """Replace a spelled-out LayerNorm with the single operator, where the target has it."""
+    rewrites: Rewrites = "auto"
+    """`auto` lets the search try each on engines. Or `none`; or the names to apply, as a list or with their sites."""
 
     @field_validator("default")
     @classmethod

@@ -1,50 +1,60 @@
-"""What the search decides, and what it learns of each try. A cached run needs these, so they import nothing slow."""
+"""A candidate is a plan that the search considers, and an outcome is what one measurement showed of it."""
 
-from orchestrator.core.findings import Finding
-from orchestrator.core.measurements import Comparison
-from orchestrator.core.record import Record
-from orchestrator.core.report import Candidate, Evidence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from orchestrator.core.measurements import LayerTime
 from orchestrator.graph.plan import Choice
 
 
-class Proposal(Record):
-    """All that the search adds to the recipe's own precision settings."""
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """All that the search adds to the recipe's own precision settings. Two are equal if they give the same graph."""
 
-    raised: dict[str, Choice] = {}
-    spelled_layernorms: bool = False
-    """Leave LayerNorms as they were exported, because that engine is faster."""
-    unrolled: list[str] = []
-    """Narrow FP32 matrix products that are written as a Mul and a ReduceSum."""
-    barriers: list[str] = []
-    """Sampling nodes whose input is computed before them, not inside them."""
+    raised: Mapping[str, Choice] = field(default_factory=dict)
+    rewrites: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    label: str = "plain"
 
-    def plus(self, raised: dict[str, Choice]) -> "Proposal":
+    def plus(self, raised: Mapping[str, Choice]) -> "Candidate":
         """Nodes that are already in that type keep their reason."""
         fresh = {name: new for name, new in raised.items() if name not in self.raised or self._gains(name, new)}
-        return self.model_copy(update={"raised": self.raised | fresh})
+        return replace(self, raised={**self.raised, **fresh})
 
-    def identity(self) -> tuple[object, ...]:
-        """Equal for proposals that give the same graph."""
+    def lowered(self, names: Collection[str]) -> "Candidate":
+        return replace(self, raised={name: choice for name, choice in self.raised.items() if name not in names})
+
+    def with_sites(self, rewrite: str, sites: Sequence[str]) -> "Candidate":
+        rewrites = {**self.rewrites, rewrite: list(sites)}
+        return replace(self, rewrites={name: sites for name, sites in rewrites.items() if sites})
+
+    def named(self, label: str) -> "Candidate":
+        return replace(self, label=label)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Candidate) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
         types = frozenset((name, choice.precision) for name, choice in self.raised.items())
-        return types, self.spelled_layernorms, frozenset(self.unrolled), frozenset(self.barriers)
+        return types, frozenset((name, frozenset(sites)) for name, sites in self.rewrites.items())
 
     def _gains(self, name: str, new: Choice) -> bool:
         return new.precision == "fp32" != self.raised[name].precision
 
 
-class EngineTrial(Record):
-    comparison: Comparison | None = None
-    """None if the engine failed to build or to run."""
+@dataclass(frozen=True)
+class Outcome:
+    candidate: Candidate
+    ratio: float
+    """The worst error over its limit. Infinite for NaN, and for an engine that failed."""
+    evidence: Literal["emulation", "engine"] = "emulation"
     failure: str | None = None
-    latency_ms: float | None = None
+    """Why the engine did not build or run."""
+    kernels: Sequence[LayerTime] = ()
 
-
-class Found(Record):
-    proposal: Proposal
-    """The best plan; if it did not pass, the one that shows why."""
-    passed: bool
-    evidence: Evidence
-    error_ratio: float | None = None
-    latency_ms: float | None = None
-    candidates: list[Candidate] = []
-    findings: list[Finding] = []
+    @property
+    def passed(self) -> bool:
+        return self.ratio <= 1

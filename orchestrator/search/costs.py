@@ -1,15 +1,13 @@
 """A rough guess at what FP32 costs in each place, in microseconds. It only orders candidates; engines are timed."""
 
 import math
-from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
 from orchestrator.graph.ops import HEAVY
+from orchestrator.graph.shapes import Shapes
 from orchestrator.graph.values import inputs_of, name_of, op_of
 from orchestrator.search.units import Units
-
-Shapes = Mapping[str, Sequence[int]]
 
 _PER_ELEMENT = 1e-6  # two more bytes at 2 TB/s
 _PER_FLOP = 2.5e-9  # 200 TFLOP/s in place of 400

@@ -1,23 +1,26 @@
-"""Proposals in the short form that a lock file holds: nodes grouped by reason, and whole blocks by name."""
+"""Candidates in the short form that a lock file holds: nodes grouped by reason, and whole blocks by name."""
 
 from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
+from orchestrator.core.report import UsedRewrite
 from orchestrator.graph.plan import Choice
-from orchestrator.graph.rewrites.gridsample_barrier import can_shield
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, EVERY_SITE
 from orchestrator.graph.values import name_of
-from orchestrator.recipe.lock import LockGroup, Tuning
-from orchestrator.search.candidate import Proposal
-from orchestrator.search.plan_space import Workbench
+from orchestrator.recipe.lock import LockedPlan, LockGroup
+from orchestrator.search.candidate import Candidate
+from orchestrator.search.plan_space import PlanSpace
 
 
-def pack(proposal: Proposal, bench: Workbench) -> Tuning:
-    """In graph order, so that equal proposals are written alike."""
-    blocks = {names[0]: (label, names) for label, names in _blocks(bench).items()}
+def pack(candidate: Candidate, space: PlanSpace, gains: Mapping[str, float] | None = None) -> LockedPlan:
+    """In graph order, so that equal candidates are written alike."""
+    blocks = {names[0]: (label, names) for label, names in _blocks(space).items() if len(names) > 1}
     groups: dict[Choice, dict[str, list[str]]] = defaultdict(lambda: {"nodes": [], "blocks": []})
-    left = dict(proposal.raised)
-    for name in bench.units.planner.by_name:
+    left = dict(candidate.raised)
+    for name in (*space.units.planner.by_name, *candidate.raised):
         if (choice := left.pop(name, None)) is None:
             continue
         label, names = blocks.get(name, ("", []))
@@ -28,31 +31,36 @@ def pack(proposal: Proposal, bench: Workbench) -> Tuning:
         else:
             groups[choice]["nodes"].append(name)
     plan = [LockGroup(precision=choice.precision, reason=choice.reason, **parts) for choice, parts in groups.items()]
-    return Tuning(plan=plan, **proposal.model_dump(exclude={"raised"}))
+    rewrites = {
+        name: UsedRewrite(sites=list(sites), gain=(gains or {}).get(name), approximates=rewrite.approximates)
+        for name, rewrite in CATALOGUE.items()
+        if (sites := candidate.rewrites.get(name))
+    }
+    return LockedPlan(plan=plan, rewrites=rewrites)
 
 
-def unpack(tuning: Tuning, bench: Workbench, *, strict: bool = True) -> Proposal:
+def unpack(locked: LockedPlan, space: PlanSpace, *, strict: bool = True) -> Candidate:
     """Unless `strict`, what the model no longer has is dropped."""
-    blocks, known = _blocks(bench), bench.units.planner.by_name
-    raised: dict[str, Choice] = {}
-    unrolled = [name for name in tuning.unrolled if name in known and known[name].op_type == "MatMul"]
-    barriers = [name for name in tuning.barriers if name in known and can_shield(known[name])]
-    unknown = [name for name in (*tuning.unrolled, *tuning.barriers) if name not in (*unrolled, *barriers)]
-    for group in tuning.plan:
+    blocks, known = _blocks(space), {*space.units.planner.by_name, *(node.name for node in space.outline.nodes)}
+    candidate, unknown = Candidate(), []
+    for group in locked.plan:
         choice = Choice(precision=group.precision, origin="search", reason=group.reason)
         names = [*group.nodes, *(name for label in group.blocks for name in blocks.get(label, [label]))]
-        raised |= {name: choice for name in names if name in known}
+        candidate = replace(candidate, raised={**candidate.raised, **{name: choice for name in names if name in known}})
         unknown += [name for name in names if name not in known]
+    for name, sites in locked.sites().items():
+        usable = space.sites_of(name) | {EVERY_SITE} if name in CATALOGUE else set()
+        candidate = candidate.with_sites(name, [site for site in sites if site in usable])
+        unknown += [f"{site} as a site of {name}" for site in sites if site not in usable]
     if unknown and strict:
         message = f"The lock file names {listing(unknown)}, which the model does not have."
         raise InputError(message, "Restore it from git, or run `trt-recipe tune`.", code="bad-lock")
-    return Proposal(raised=raised, spelled_layernorms=tuning.spelled_layernorms, unrolled=unrolled, barriers=barriers)
+    return candidate
 
 
-def _blocks(bench: Workbench) -> dict[str, list[str]]:
-    """The nodes that move with each block, where those are several."""
-    members = {
-        f"{block.kind} at {block.nodes[0]}": bench.units.members.get(block.nodes[0], [])
-        for block in bench.outline.blocks
+def _blocks(space: PlanSpace) -> dict[str, list[str]]:
+    """The nodes whose type changes with each block's."""
+    return {
+        f"{block.kind} at {block.nodes[0]}": list(map(name_of, space.units.members.get(block.nodes[0], [])))
+        for block in space.outline.blocks
     }
-    return {label: [name_of(node) for node in nodes] for label, nodes in members.items() if len(nodes) > 1}

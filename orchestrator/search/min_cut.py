@@ -1,7 +1,7 @@
-"""From blame to a ladder of plans: for each level of error, the cheapest set of nodes to raise.
+"""From blame to the cheapest set of nodes to raise, for each level of error.
 
 A value escapes rounding only if the node that makes it and the node that reads it are both FP32, and every border
-between types costs a Cast. Weighing cost against error is then a minimum cut, and each weight gives a rung.
+between types costs a Cast. Weighing cost against error is then a minimum cut, and each weight gives one set.
 """
 
 import math
@@ -17,13 +17,13 @@ from orchestrator.search.blame import Blame, Link
 from orchestrator.search.costs import cast_cost, node_cost, unit_costs
 from orchestrator.search.units import Raised, Units
 
-_STEP = 1.15  # rungs whose errors differ by less are not split further
+_STEP = 1.15  # estimates whose errors differ by less are not split further
 _MOST_CUTS = 24
 _FP32, _LOW = 0, 1  # the terminals; units are strings
 
 
 @dataclass(frozen=True)
-class Rung:
+class Estimate:
     raised: Raised
     """In addition to the plan that was traced."""
     error: float
@@ -31,24 +31,24 @@ class Rung:
     cost: float
 
 
-def ladder(units: Units, plan: Plan, blame: Blame) -> list[Rung]:
-    """From the cheapest rung to the most accurate. Quantised nodes go first, while they cause most of the error."""
+def estimate_raises(units: Units, plan: Plan, blame: Blame) -> list[Estimate]:
+    """From the cheapest to the most accurate. Quantised nodes go first, while they cause most of the error."""
     if sum(blame.quantised.values()) > 0.5:
         return _unquantise(units, plan, blame)
-    return _Cuts(units, plan, blame).rungs() or _unquantise(units, plan, blame)
+    return _Cuts(units, plan, blame).estimates() or _unquantise(units, plan, blame)
 
 
-def _unquantise(units: Units, plan: Plan, blame: Blame) -> list[Rung]:
+def _unquantise(units: Units, plan: Plan, blame: Blame) -> list[Estimate]:
     planner = units.planner
     shares = {name: share for name, share in blame.quantised.items() if planner.by_name[name] not in planner.overrides}
     costs = {name: node_cost(planner.by_name[name], blame.shapes) for name in shares}
-    rungs = [Rung({}, 1.0, 0.0)]
+    estimates = [Estimate({}, 1.0, 0.0)]
     for name in sorted(shares, key=lambda name: -shares[name] / costs[name]):
         reason = f"quantising it caused {_percent(shares[name])} of the error"
-        choice, last = Choice(precision=plan.policy.unquantised, origin="search", reason=reason), rungs[-1]
+        choice, last = Choice(precision=plan.policy.unquantised, origin="search", reason=reason), estimates[-1]
         error = math.sqrt(max(last.error**2 - shares[name], 0.0))
-        rungs.append(Rung(last.raised | {name: choice}, error, last.cost + costs[name]))
-    return rungs[1:]
+        estimates.append(Estimate(last.raised | {name: choice}, error, last.cost + costs[name]))
+    return estimates[1:]
 
 
 def _percent(share: float) -> str:
@@ -73,7 +73,7 @@ class _Cuts:
         self.links = [link for link in blame.links if link.removable and self._ends(link)]
         self._tried: dict[float, _Cut] = {}
 
-    def rungs(self) -> list[Rung]:
+    def estimates(self) -> list[Estimate]:
         useful = frozenset(end for link in self.links if link.share for end in self._ends(link))
         cuts = [self._measure(frozenset()), self._measure(useful)]
         for _ in range(_MOST_CUTS):
@@ -82,7 +82,7 @@ class _Cuts:
             if found is None:
                 break
             cuts = sorted([*cuts, found], key=lambda cut: -cut.left)
-        return [Rung(self._explained(cut), math.sqrt(cut.left), cut.cost) for cut in cuts if cut.units]
+        return [Estimate(self._explained(cut), math.sqrt(cut.left), cut.cost) for cut in cuts if cut.units]
 
     @staticmethod
     def _wide(low: _Cut, high: _Cut) -> bool:

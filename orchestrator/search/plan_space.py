@@ -1,6 +1,8 @@
-"""Turns proposals for one model into plans and graphs."""
+"""Turns candidates for one model into plans and graphs."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -14,14 +16,18 @@ from orchestrator.graph.precision.lower import typed_graph, weak_network
 from orchestrator.graph.precision.planner import Planner
 from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.quantise.scales import Scales
-from orchestrator.graph.rewrites.gridsample_barrier import add_barriers
-from orchestrator.graph.rewrites.unroll_matmul import unroll_products
-from orchestrator.search.candidate import Proposal
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, Rewrites, apply_rewrites, in_phase, load_rewritten
+from orchestrator.graph.shapes import sharpen_shapes
+from orchestrator.graph.signature import moves_only
+from orchestrator.graph.values import ORIGIN, name_of
+from orchestrator.search.candidate import Candidate
 from orchestrator.search.hazards import Hazard, find_hazards
 from orchestrator.search.units import Units
 
 
-class Workbench:
+class PlanSpace:
+    """`units`, `ranges` and `scales` are those of the model after `rewrites`."""
+
     def __init__(
         self,
         prepared: Path,
@@ -30,51 +36,80 @@ class Workbench:
         selections: Sequence[Selection],
         ranges: Ranges | None = None,
         scales: Scales | None = None,
+        rewrites: Rewrites | None = None,
     ) -> None:
         self.prepared, self.outline, self.policy = prepared, outline, policy
-        self._selections, self.ranges, self._scales = selections, ranges or Ranges(), scales
-        self.units = self._units(policy)
+        self.selections, self.ranges, self._scales = selections, ranges or Ranges(), scales
+        self.rewrites = in_phase(rewrites or {}, "prepared")
+        self._others: dict[Candidate, PlanSpace] = {Candidate(rewrites=self.rewrites): self}
+        model = load_model(prepared)
+        self.applied = apply_rewrites(model, self.rewrites, "prepared")
+        self._added: dict[str, list[str]] = defaultdict(list)
+        for node in model.graph:
+            if (origin := node.metadata_props.get(ORIGIN, node.name)) != node.name and not moves_only(node):
+                self._added[str(origin)].append(name_of(node))
+        rules = [
+            rule if rule.precision in QUANTISED else replace(rule, nodes=self._with_added(rule.nodes))
+            for rule in selections
+        ]
+        blocks = [block.model_copy(update={"nodes": self._with_added(block.nodes)}) for block in outline.blocks]
+        self.units = Units(Planner(model, policy, rules), blocks)
 
-    def plan(self, proposal: Proposal) -> Plan:
-        return self._bare_plan(self.as_planned(proposal))
+    def model(self) -> ir.Model:
+        """A copy for the caller to consume."""
+        return load_rewritten(self.prepared, self.rewrites)
 
-    def as_planned(self, proposal: Proposal) -> Proposal:
-        """Under INT8 and FP8, what is not quantised is always kept within FP16's range."""
-        return self.protected(proposal) if self.policy.default in QUANTISED else proposal
-
-    def lowers(self, proposal: Proposal) -> bool:
-        """Whether the plan keeps anything in the type that the recipe asks for."""
-        return self.plan(proposal).uses_default()
-
-    def hazards(self, proposal: Proposal) -> list[Hazard]:
-        return find_hazards(self._units_for(proposal), self._bare_plan(proposal), self.ranges)
-
-    def protected(self, proposal: Proposal) -> Proposal:
-        """With every tensor in FP32 that leaves FP16's range or comes close."""
-        for hazard in self.hazards(proposal):
-            proposal = proposal.plus(hazard.protection(self._units_for(proposal)))
-        return proposal
-
-    def typed(self, plan: Plan, proposal: Proposal) -> ir.Model:
-        model = typed_graph(load_model(self.prepared), plan, self._scales)
-        if proposal.unrolled:
-            unroll_products(model, proposal.unrolled)
-        if proposal.barriers:
-            add_barriers(model, proposal.barriers)
-        return model
-
-    def weak(self, plan: Plan) -> ir.Model:
-        return weak_network(load_model(self.prepared), plan, self._scales)
-
-    def _bare_plan(self, proposal: Proposal) -> Plan:
-        return self._units_for(proposal).planner.plan(proposal.raised)
-
-    def _units_for(self, proposal: Proposal) -> Units:
-        return self._spelled_units if proposal.spelled_layernorms else self.units
+    def sites_of(self, name: str) -> set[str]:
+        """Where a rewrite is in use already, or could be."""
+        if name in self.rewrites:
+            return set(self.applied.get(name, ()))
+        model = self.sharpened if CATALOGUE[name].needs_shapes else self.units.planner.model
+        return set(map(name_of, CATALOGUE[name].sites(model)))
 
     @cached_property
-    def _spelled_units(self) -> Units:
-        return self._units(self.policy.model_copy(update={"fuse_layernorm": False}))
+    def sharpened(self) -> ir.Model:
+        sharpen_shapes(model := self.model())
+        return model
 
-    def _units(self, policy: Policy) -> Units:
-        return Units(Planner(load_model(self.prepared), policy, self._selections), self.outline.blocks)
+    def plan(self, candidate: Candidate) -> Plan:
+        return self._bare_plan(self.as_planned(candidate))
+
+    def as_planned(self, candidate: Candidate) -> Candidate:
+        """Under INT8 and FP8, what is not quantised is always kept within FP16's range."""
+        return self.protected(candidate) if self.policy.default in QUANTISED else candidate
+
+    def lowers(self, candidate: Candidate) -> bool:
+        """Whether the plan keeps anything in the type that the recipe asks for."""
+        return self.plan(replace(candidate, rewrites=self.rewrites)).uses_default()
+
+    def hazards(self, candidate: Candidate) -> list[Hazard]:
+        return find_hazards(self._for(candidate).units, self._bare_plan(candidate), self.ranges)
+
+    def protected(self, candidate: Candidate) -> Candidate:
+        """With every tensor in FP32 that leaves FP16's range or comes close."""
+        for hazard in self.hazards(candidate):
+            candidate = candidate.plus(hazard.protection(self._for(candidate).units))
+        return candidate
+
+    def typed(self, plan: Plan, candidate: Candidate) -> ir.Model:
+        model = typed_graph(self._for(candidate).model(), plan, self._scales)
+        apply_rewrites(model, candidate.rewrites, "typed")
+        return model
+
+    def weak(self, plan: Plan, candidate: Candidate) -> ir.Model:
+        return weak_network(self._for(candidate).model(), plan, self._scales)
+
+    def _with_added(self, names: Iterable[str]) -> list[str]:
+        return [each for name in names for each in (name, *self._added.get(name, ()))]
+
+    def _bare_plan(self, candidate: Candidate) -> Plan:
+        space = self._for(candidate)
+        inherited = {node: choice for name, choice in candidate.raised.items() for node in space._with_added([name])}
+        return space.units.planner.plan(inherited | dict(candidate.raised))
+
+    def _for(self, candidate: Candidate) -> "PlanSpace":
+        key = Candidate(rewrites=in_phase(candidate.rewrites, "prepared"))
+        if key not in self._others:
+            parts = self.prepared, self.outline, self.policy, self.selections, self.ranges, self._scales
+            self._others[key] = PlanSpace(*parts, key.rewrites)
+        return self._others[key]

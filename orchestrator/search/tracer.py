@@ -13,17 +13,16 @@ from orchestrator.core.record import Record
 from orchestrator.graph.emulation.probes import Glimpse, glimpse
 from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.emulation.session import CPU, open_session
-from orchestrator.graph.files import load_model
 from orchestrator.graph.values import name_of
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.samples.store import Tensors, read_tensors, sample_path
 from orchestrator.search.blame import Blame, Observation, trace_blame, traced_tensors
-from orchestrator.search.candidate import Proposal
-from orchestrator.search.plan_space import Workbench
+from orchestrator.search.candidate import Candidate
+from orchestrator.search.plan_space import PlanSpace
 
 
 @dataclass(frozen=True)
-class Exam:
+class JudgedSamples:
     """Samples with their expected outputs and the gate."""
 
     samples: Path
@@ -55,33 +54,33 @@ class Traced(Record):
 
 
 class Tracer:
-    def __init__(self, bench: Workbench, exam: Exam, provider: str = CPU) -> None:
-        self._bench, self._exam, self._provider = bench, exam, provider
+    def __init__(self, space: PlanSpace, samples: JudgedSamples, provider: str = CPU) -> None:
+        self.space, self._samples, self._provider = space, samples, provider
         self._exact: dict[int, dict[str, Glimpse]] = {}
 
-    def screen(self, proposal: Proposal, indices: Sequence[int]) -> Comparison:
-        model = emulation_graph(self._bench.typed(self._bench.plan(proposal), proposal))
+    def screen(self, candidate: Candidate, indices: Sequence[int]) -> Comparison:
+        model = emulation_graph(self.space.typed(self.space.plan(candidate), candidate))
         with open_session(model, "the emulated model", self._provider) as session:
-            return self._exam.mark(indices, (session.run(self._exam.feed(index)) for index in indices))
+            return self._samples.mark(indices, (session.run(self._samples.feed(index)) for index in indices))
 
-    def trace(self, proposal: Proposal, index: int) -> Traced:
-        units, plan, feed = self._bench.units, self._bench.plan(proposal), self._exam.feed(index)
+    def trace(self, candidate: Candidate, index: int) -> Traced:
+        units, plan, feed = self.space.units, self.space.plan(candidate), self._samples.feed(index)
         names = traced_tensors(units)
         if index not in self._exact:
-            exact = glimpse(emulation_graph(load_model(self._bench.prepared)), feed, names, self._provider)[1]
+            exact = glimpse(emulation_graph(self.space.model()), feed, names, self._provider)[1]
             self._exact = {index: exact}
-        model = emulation_graph(self._bench.typed(plan, proposal))
+        model = emulation_graph(self.space.typed(plan, candidate))
         read_as = self._readings(model, self._exact[index])
         outputs, emulated = glimpse(model, feed, [*names, *read_as.values()], self._provider)
-        comparison = self._exam.mark([index], [outputs])
+        comparison = self._samples.mark([index], [outputs])
         seen = Observation(self._exact[index], emulated, read_as)
         return Traced(comparison=comparison, blame=trace_blame(units, plan, seen, self._weights(comparison)))
 
     def _readings(self, model: ir.Model, exact: Mapping[str, Glimpse]) -> dict[tuple[str, int], str]:
-        planner, readings = self._bench.units.planner, {}
+        planner, readings = self.space.units.planner, {}
         for node in model.graph:
             original = planner.by_name.get(name_of(node))
-            if original is not None and (original not in planner.static or self._bench.units.of(original)):
+            if original is not None and (original not in planner.static or self.space.units.of(original)):
                 for position, (before, now) in enumerate(zip(original.inputs, node.inputs, strict=False)):
                     if before is not None and now is not None and before.name in exact:
                         readings[name_of(node), position] = name_of(now)
@@ -91,7 +90,7 @@ class Tracer:
         """Outputs count by how far they miss."""
         weights = {}
         for name, error in comparison.outputs.items():
-            gates = {name: self._exam.gates[name]} if name in self._exam.gates else {}
+            gates = {name: self._samples.gates[name]} if name in self._samples.gates else {}
             alone = Comparison(outputs={name: error}, samples=comparison.samples)
             weights[name] = min(error_ratio(judged_checks(gates, alone)), 1e3) ** 2
         return weights

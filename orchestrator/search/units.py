@@ -1,4 +1,4 @@
-"""The pieces that diagnosis and search move between types: single nodes, and blocks as a whole."""
+"""The pieces whose type diagnosis and search change: single nodes, and blocks as a whole."""
 
 from collections.abc import Iterable, Sequence
 

@@ -12,7 +12,20 @@ from orchestrator.engine.host import probe_host
 from orchestrator.pipeline.executors import local
 
 MEMOS = "TESTS_HOST_MEMOS"
-_WORK = ("prepare", "samples", "cpu", "plan", "engines", "judge", "explain", "search", "pages")
+_WORK = (
+    "prepare",
+    "samples",
+    "reference",
+    "emulate",
+    "ranges",
+    "plan",
+    "build",
+    "infer",
+    "compare",
+    "headroom",
+    "search",
+    "pages",
+)
 _CONTEXT = multiprocessing.get_context("forkserver")
 _CONTEXT.set_forkserver_preload(
     [__name__, "orchestrator.cli.run", *(f"orchestrator.pipeline.work.{name}" for name in _WORK)]

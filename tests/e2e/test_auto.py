@@ -1,6 +1,7 @@
 """The search, its lock file, and diagnosis."""
 
 import numpy as np
+import onnx
 import pytest
 import yaml
 
@@ -226,3 +227,42 @@ def test_a_search_that_leaves_nothing_in_int8_writes_no_lock(tmp_path):
     project = Project(tmp_path, target=ORIN, precision={"default": "int8", "auto": True}, acceptance=gate(0.005))
     assert "INT8" in finding(project.run(), "no-plan")["message"]
     assert not project.lock.exists()
+
+
+def test_a_search_that_the_clock_cut_short_is_not_remembered_as_hopeless(tmp_path):
+    text = """(float[4,64] x) => (float[4,64] y) { a = MatMul(x, w)  c = Add(a, far)  e = Sub(c, far)
+        y = MatMul(e, w) }"""
+    precision = {"auto": True, "budget": {"max_seconds": 0}}
+    project = Project(tmp_path, model(text, w=noise(64, 64), far=np.float32(1000)), target=ORIN, precision=precision)
+    for _ in range(2):
+        report = project.run(goal="validate")
+        assert "search" in ran(report) and "budget" in finding(report, "no-plan")["message"]
+
+
+def test_a_plan_found_under_a_spent_budget_says_so_in_every_later_run(overflowing):
+    overflowing.edit(precision={"auto": True, "budget": {"max_builds": 1}}, target=None)
+    assert finding(overflowing.report(command="validate", env=stand_in_gpu()), "budget-spent")
+    assert entry(overflowing)["cut_short"] == ["max_builds"]
+    assert finding(overflowing.run(goal="build", locked=True, force=True), "budget-spent")
+
+
+def narrow():
+    text = """(float[4,64] x) => (float[4,4] y) { a = MatMul(x, w)  b = Transpose(a)  y = MatMul(a, b) }"""
+    return model(text, w=noise(64, 64) / 8)
+
+
+@pytest.mark.parametrize("asked", [["unroll_matmul"], "unroll_matmul", {"unroll_matmul": ["node_y"]}])
+@pytest.mark.parametrize("auto", [False, True])
+def test_a_recipe_can_name_its_rewrites(tmp_path, asked, auto):
+    report = Project(tmp_path, narrow(), target=ORIN, precision={"rewrites": asked, "auto": auto}).run(goal="validate")
+    assert (report["exit_code"], in_fp32(report)) == (0, ["node_y"])
+    assert report["plan"]["rewrites"] == {"unroll_matmul": {"sites": ["node_y"], "gain": None, "approximates": False}}
+    assert "ReduceSum" in {node.op_type for node in onnx.load(report["artifacts"]["onnx"]).graph.node}
+
+
+def test_a_rewrite_that_is_unknown_or_has_no_site_is_named(tmp_path):
+    project = Project(tmp_path, narrow(), target=ORIN, precision={"rewrites": ["unrol"]})
+    cause = finding(project.run(), "unknown-rewrite")
+    assert "tiny.yaml:" in cause["message"] and "unroll_matmul" in cause["fix"]
+    assert project.command("check", "tiny.yaml").returncode == 2
+    assert finding(project.run("precision.rewrites=[gridsample_barrier]", goal="validate"), "rewrite-no-effect")

@@ -54,3 +54,15 @@ def test_the_scan_finds_every_import_that_the_parser_finds():
                 assert not node.level, module
                 imported |= {node.module, *(f"{node.module}.{alias.name}" for alias in node.names)}
         assert imported & known <= set(code._source(module).modules), module
+
+
+def test_stages_depend_on_the_code_that_shapes_them_and_not_on_the_rest():
+    def behind(stage):
+        return {
+            name.removeprefix("orchestrator.") for name in code.modules_behind(f"orchestrator.pipeline.work.{stage}")
+        }
+
+    assert "recipe.acceptance" in behind("compare")
+    assert {"engine.child.build", "engine.child.turns", "graph.rewrites.unroll_matmul"} <= behind("search")
+    for stage in ("prepare", "samples", "reference", "emulate", "build", "infer", "compare"):
+        assert not [name for name in behind(stage) if name.startswith(("graph.rewrites", "search."))], stage

@@ -10,14 +10,16 @@ import pytest
 from orchestrator.core.record import silent
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.executors.local import LocalExecutor
-from orchestrator.pipeline.task import Task
+from orchestrator.pipeline.stages.fetch import ExportParams
+from orchestrator.pipeline.task import Notes, Task
 from orchestrator.usercode.command import run_command
 
 NATIVE = "import ctypes\ndef native(name): return ctypes.CDLL(None).open(os.fsencode(name), 0)\n"
 
 
 def work(job):
-    run_command(job.params["command"], Path(job.hints["base"]), "", "")
+    run_command(job.params.command, Path(job.hints["base"]), "", "")
+    return Notes()
 
 
 @pytest.fixture
@@ -35,7 +37,7 @@ def ran(base, script=None, command=(sys.executable, "script.py")):
     if script is not None:
         (base / "script.py").write_text(f"import os, glob, pathlib\n{script}")
     cache = Cache(base.parents[1] / "cache")
-    task = Task("model", f"{__name__}:work", {"command": list(command)}, hints={"base": str(base)}, base=base)
+    task = Task("model", f"{__name__}:work", Notes, ExportParams(list(command)), hints={"base": str(base)}, base=base)
     return cache.run(task, LocalExecutor(cache.memo_dir), silent).ran
 
 

@@ -8,8 +8,8 @@ from orchestrator.core.record import silent
 from orchestrator.pipeline.cache.keys import key_of
 from orchestrator.pipeline.cache.store import Cache, open_cache
 from orchestrator.pipeline.executors.local import LocalExecutor
-from orchestrator.pipeline.task import Input, Task
-from tests.pipeline.works import EXPECTED, contents, python, run, task, weights
+from orchestrator.pipeline.task import Input
+from tests.pipeline.works import EXPECTED, contents, named, python, run, task, weights
 
 WARM_RUN = """
 import sys
@@ -18,10 +18,10 @@ import orchestrator.cli.cache
 from orchestrator.pipeline.artifacts import ArtifactFolder
 from orchestrator.pipeline.cache.store import open_cache
 from orchestrator.pipeline.executors.select import open_executor
-from orchestrator.pipeline.task import Task
+from orchestrator.pipeline.task import Notes, Task
 folder = Path(sys.argv[1])
 cache = open_cache(folder, str(folder / "shared"))
-task = Task("build", "tests.pipeline.works:shout", files={"model": cache.input(folder / "model.onnx")})
+task = Task("build", "tests.pipeline.works:shout", Notes, files={"model": cache.input(folder / "model.onnx")})
 entry = cache.run(task, open_executor("local", cache.memo_dir), str)
 ArtifactFolder(folder / "out", cache).publish({"model.engine": entry.input("model.engine")}, b"{}", True)
 print(*sorted({"numpy", "onnx", "fsspec", "filelock", "asyncio", "ray", "tests.pipeline.works"} & set(sys.modules)))
@@ -50,11 +50,16 @@ def test_a_warm_run_imports_nothing_slow_nor_the_work(tmp_path):
 
 def test_the_key_covers_what_shapes_the_result_and_no_more(tmp_path):
     base = task(params={"a": 1, "b": {"c": 2}}, files={"model": Input(tmp_path, "1")})
-    same = [{"hints": {"timeout": 1}}, {"params": {"b": {"c": 2}, "a": 1}}, {"files": {"model": Input(None, "1")}}]
+    same = [
+        {"hints": {"timeout": 1}},
+        {"params": named(b={"c": 2}, a=1)},
+        {"aids": {"x": Input(None, "2")}},
+        {"files": {"model": Input(None, "1")}},
+    ]
     other = [
         {"stage": "plan"},
         {"work": "tests.pipeline.works:echo"},
-        {"params": {"a": 1, "b": {"c": 3}}},
+        {"params": named(a=1, b={"c": 3})},
         {"files": {"model": Input(tmp_path, "2")}},
         {"files": {"graph": Input(tmp_path, "1")}},
     ]
@@ -142,7 +147,7 @@ def test_explain_names_what_differs(cache, tmp_path):
     cache.run(job, LocalExecutor(cache.memo_dir), silent)
     assert cache.explain("flow", "build", job) == []
     params = {"builder": {"workspace": 2, "tf32": (1,)}, "version": None}
-    other = Task("build", "tests.pipeline.works:echo", params, {"model": Input(tmp_path, "0")})
+    other = task("echo", params, files={"model": Input(tmp_path, "0")})
     assert cache.explain("flow", "build", other) == ["file model", "builder.workspace", "version", "the stage's code"]
     assert cache.explain("flow/orin", "build", job) == ["never run"]
 

@@ -9,8 +9,10 @@ import pytest
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.record import silent
+from orchestrator.pipeline.stages.fetch import ExportParams, Params
 from orchestrator.pipeline.task import Job
-from orchestrator.pipeline.work.fetch import export, fetch
+from orchestrator.pipeline.work.fetch import export
+from orchestrator.pipeline.work.fetch import run as fetch
 
 
 def model(location=None):
@@ -47,7 +49,15 @@ def url(monkeypatch):
 
 def run(stage, base, **params):
     (base / "out").mkdir()
-    stage(Job(params=params, files={}, hints={"base": str(base)}, out=base / "out", progress=silent))
+    stage(
+        Job(
+            params=(Params if stage is fetch else ExportParams)(**params),
+            files={},
+            hints={"base": str(base)},
+            out=base / "out",
+            progress=silent,
+        )
+    )
     return base / "out/model.onnx"
 
 

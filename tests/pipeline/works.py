@@ -5,20 +5,22 @@ import shutil
 import subprocess
 import sys
 import time
+from collections import namedtuple
 from pathlib import Path
 
 from orchestrator.core.errors import EngineError
 from orchestrator.core.record import silent
 from orchestrator.pipeline.cache.store import Cache, Entry
 from orchestrator.pipeline.executors.local import LocalExecutor
-from orchestrator.pipeline.task import Job, Task
+from orchestrator.pipeline.task import RESULT, Job, Notes, Task
 
 ROOT = Path(__file__).parents[2]
 EXPECTED = {"model.engine": b"WEIGHTS", "outputs/0.bin": b"sthgiew", "outputs/empty": b""}
+EXPECTED[RESULT] = b'{\n "findings": []\n}\n'
 """What `shout` makes of `weights`."""
 
 
-def shout(job: Job) -> None:
+def shout(job: Job) -> Notes:
     data = job.files["model"].read_bytes()
     (job.out / "model.engine").write_bytes(data.upper())
     if log := job.hints.get("log"):
@@ -31,13 +33,15 @@ def shout(job: Job) -> None:
     (job.out / "outputs" / "0.bin").write_bytes(data[::-1])
     (job.out / "outputs" / "empty").touch()
     (job.out / "nothing").mkdir()
+    return Notes()
 
 
-def echo(job: Job) -> None:
+def echo(job: Job) -> Notes:
     print("chatter")
     for name, path in job.files.items():
         job.progress(f"copying {path}")
         (shutil.copytree if path.is_dir() else shutil.copyfile)(path, job.out / name)
+    return Notes()
 
 
 def fail(job: Job) -> None:
@@ -51,8 +55,12 @@ def die(job: Job) -> None:
     os._exit(1)
 
 
-def task(work: str = "shout", **fields) -> Task:
-    return Task("build", f"{__name__}:{work}", **fields)
+def named(**values):
+    return namedtuple("Params", values)(**values)
+
+
+def task(work: str = "shout", params=None, **fields) -> Task:
+    return Task("build", f"{__name__}:{work}", Notes, named(**params) if params else None, **fields)
 
 
 def run(cache: Cache, model: Path, progress=silent, *, force: bool = False, **hints) -> Entry:

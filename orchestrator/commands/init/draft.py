@@ -13,12 +13,12 @@ from orchestrator.commands.init.thresholds import UNMEASURED, Gate, propose
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.tensors import Interface, Span
-from orchestrator.pipeline.inputs import Samples
-from orchestrator.pipeline.results import RESULT
-from orchestrator.pipeline.scheduler import Stages, Workspace, task
-from orchestrator.pipeline.trials import BENCH_CODE, Trials
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.scheduler import Scheduler, Workspace
+from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.stages.plan import protect
 from orchestrator.recipe.load import LoadedRecipe
-from orchestrator.recipe.lock import Tuning
+from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.model import RECIPE_VERSION, Recipe
 from orchestrator.recipe.names import safe_name
 from orchestrator.recipe.paths import resolve
@@ -52,9 +52,9 @@ def draft_recipe(workspace: Workspace, model: str, samples: Sequence[str], path:
     path = absolute(path)
     # Paths are tried from the current folder, since the recipe's own may not exist yet.
     spelled = {text: from_recipe(text, path.parent) for text in (model, *samples)}
-    drafter = _Drafter(Draft(model), Stages(workspace, f"init {safe_name(path.stem)}"), path)
+    drafter = _Drafter(Draft(model), Scheduler(workspace, f"init {safe_name(path.stem)}"), path)
     draft = drafter.draft
-    draft.interface = drafter.trials().inputs.interface
+    draft.interface = drafter.context().inputs.interface
     if not draft.interface.inputs:
         raise InputError(f"{model} has no inputs.", "Export it with the tensors that vary as inputs.")
     drafter.measure(drafter.choose_source(samples) if samples else drafter.choose_random())
@@ -75,10 +75,10 @@ def _moved(source: Source, base: Path) -> Source:
 @dataclass(frozen=True)
 class _Drafter:
     draft: Draft
-    stages: Stages
+    scheduler: Scheduler
     path: Path
 
-    def trials(self, source: Source | None = None) -> Trials:
+    def context(self, source: Source | None = None) -> Context:
         data: dict[str, Any] = {
             "version": RECIPE_VERSION,
             "name": "draft",
@@ -92,9 +92,9 @@ class _Drafter:
         except ValidationError as error:
             problem = error.errors()[0]["msg"].removeprefix("Value error, ")
             raise InputError(f"{self.draft.model}: {problem}.", "Give a local ONNX file and its samples.") from None
-        return Trials(LoadedRecipe(recipe, self.path, Path.cwd()), recipe, self.stages)
+        return Context(LoadedRecipe(recipe, self.path, Path.cwd()), recipe, self.scheduler)
 
-    def choose_random(self) -> Trials:
+    def choose_random(self) -> Context:
         draft = self.draft
         draft.shapes, draft.split = guessed_shapes(draft.interface.inputs), True
         draft.notes.append(
@@ -103,15 +103,15 @@ class _Drafter:
         )
         if draft.shapes:
             draft.notes.append("The sizes in model.shapes are guesses. Give the range that you will use.")
-        return self.trials()
+        return self.context()
 
-    def choose_source(self, paths: Sequence[str]) -> Trials:
+    def choose_source(self, paths: Sequence[str]) -> Context:
         draft, errors = self.draft, []
         for source in readings(paths, Path.cwd(), draft.interface.inputs):
             most = _MOST_SAMPLES * source.get("batch", 1)
             few = source | {"limit": min(most, source.get("limit", most))}
             try:
-                inputs = self.trials(few).inputs
+                inputs = self.context(few).inputs
                 count = len(inputs.samples("calibration").labels)
             except InputError as error:
                 errors.append(error)
@@ -119,43 +119,41 @@ class _Drafter:
             draft.source, draft.split = source, count >= _FEWEST_TO_SPLIT
             draft.spans = inputs.profiles[0].shapes if inputs.profiles else {}
             draft.notes += _source_notes(source, draft.split)
-            return self.trials(few if count == _MOST_SAMPLES else source)
+            return self.context(few if count == _MOST_SAMPLES else source)
         raise errors[0]
 
-    def measure(self, trials: Trials) -> None:
+    def measure(self, context: Context) -> None:
         """On both sides of the split: the error of some models varies tenfold from sample to sample."""
-        draft, inputs = self.draft, trials.inputs
+        draft, inputs = self.draft, context.inputs
         sets = [inputs.samples("calibration"), *([inputs.samples("validation")] if draft.split else [])]
         try:
-            references = [trials.reference(samples) for samples in sets]
+            references = [context.outputs.reference(samples) for samples in sets]
         except InputError as error:
             if error.code != "reference-required":
                 raise
             draft.gates = {spec.name: UNMEASURED for spec in draft.interface.outputs}
             draft.notes.append(f"The recipe will not run yet. {error.message} {error.fix}")
             return
-        graph, scales, noises = trials.plan(self._protection(trials, sets[0])), [], []
+        graph, scales, noises = context.plans.graph(self._protection(context, sets[0])), [], []
         for samples, reference in zip(sets, references, strict=True):
             assert reference is not None
-            scales.append(trials.compare(reference, reference, samples, "validate", None).outputs)
-            if not isinstance(outputs := trials.emulate(graph, samples, "validate", None), str):
-                noises.append(trials.compare(outputs, reference, samples, "validate", None).outputs)
+            scales.append(context.outputs.compare(reference, reference, samples, "validate", None).outputs)
+            if not isinstance(outputs := context.outputs.emulate(graph, samples, "validate", None), str):
+                noises.append(context.outputs.compare(outputs, reference, samples, "validate", None).outputs)
             draft.measured += len(samples.labels)
         for spec in draft.interface.outputs:
             draft.gates[spec.name] = propose(spec, *([each[spec.name] for each in found] for found in (scales, noises)))
 
-    def _protection(self, trials: Trials, samples: Samples) -> Tuning:
-        params, files = trials.bench_key()
-        files["ranges"] = trials.ranges(samples).input()
-        entry = self.stages.run(task("plan", "protect:protect", BENCH_CODE, params, files, trials.bench_hints), "range")
-        tuning = Tuning.model_validate_json((entry.folder / RESULT).read_bytes())
-        if tuning.plan:
-            reasons = sorted((group.reason for group in tuning.plan), key=lambda text: not text.startswith("overflow"))
+    def _protection(self, context: Context, samples: Samples) -> LockedPlan:
+        space = context.plans.space({}).plus({"ranges": context.plans.ranges(samples, {})})
+        locked = self.scheduler.run(protect(space), "range").result
+        if locked.plan:
+            reasons = sorted((group.reason for group in locked.plan), key=lambda text: not text.startswith("overflow"))
             self.draft.notes.append(
                 f"Plain FP16 is unsafe here ({listing(reasons, 2)}). "
                 "The noise was measured with those nodes in FP32, and `precision.auto` searches for such a plan."
             )
-        return tuning
+        return locked
 
 
 def _source_notes(source: Source, split: bool) -> list[str]:

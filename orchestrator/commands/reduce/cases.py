@@ -16,11 +16,12 @@ from orchestrator.graph.files import MODEL_FILE, save_model
 from orchestrator.graph.plan import Plan
 from orchestrator.pipeline.cache.files import unique_name
 from orchestrator.pipeline.cache.store import Cache
+from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.scheduler import Stages, Workspace
-from orchestrator.pipeline.trials import Graph, Trials
+from orchestrator.pipeline.plans import Graph, Sites
+from orchestrator.pipeline.scheduler import Scheduler, Workspace
 from orchestrator.recipe.load import load_recipes
-from orchestrator.recipe.lock import Tuning
+from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.paths import resolve
 from orchestrator.samples.store import Tensors, write_tensors
 
@@ -35,17 +36,17 @@ class Case:
 
 
 class Cases:
-    """`whole`, `plan` and `tuning` are the failing model's."""
+    """`whole`, `plan` and `rewrites` are the failing model's."""
 
-    def __init__(self, whole: Trials, plan: Plan, tuning: Tuning, symptom: Symptom, scratch: Path) -> None:
-        self._whole, self._plan, self._tuning, self._symptom, self._scratch = whole, plan, tuning, symptom, scratch
+    def __init__(self, whole: Context, plan: Plan, rewrites: Sites, symptom: Symptom, scratch: Path) -> None:
+        self._whole, self._plan, self._rewrites, self._symptom, self._scratch = whole, plan, rewrites, symptom, scratch
 
     def failing(self, model: ir.Model, sample: Tensors) -> Case | None:
         """None if it passes or fails in another way. Raises InputError if it is no valid project."""
         folder, cache = self._scratch / unique_name(), self._scratch / "cache"
         # The parts would fill the user's cache, and the shared one, with results that no run asks for again.
         workspace = Workspace(Options(artifacts=self._scratch))
-        workspace.cache, workspace.executor = Cache(cache), self._whole.stages.workspace.executor
+        workspace.cache, workspace.executor = Cache(cache), self._whole.scheduler.workspace.executor
         finding = None
         try:
             save_model(model, folder)
@@ -56,7 +57,7 @@ class Cases:
                 shutil.rmtree(path, ignore_errors=True)
         return Case(folder, finding) if finding else None
 
-    def _planned(self, model: ir.Model, folder: Path, workspace: Workspace) -> tuple[Trials, Graph]:
+    def _planned(self, model: ir.Model, folder: Path, workspace: Workspace) -> tuple[Context, Graph]:
         """A node's type can depend on neighbours that are gone, so those that would change get an override too."""
         choices, names = self._plan.nodes, [node.name for node in model.graph.all_nodes()]
         wanted = {name: choices[name].precision for name in names if name and name in choices}
@@ -65,19 +66,23 @@ class Cases:
             text = yaml.safe_dump(self._recipe(model, pinned), sort_keys=False, default_flow_style=None, width=120)
             (folder / RECIPE_FILE).write_text(text.replace("${", "$${"), encoding="utf-8")
             [loaded] = load_recipes(folder / RECIPE_FILE)
-            trials = Trials(loaded, loaded.recipe, Stages(workspace, "reduce"))
-            graph = trials.plan(Tuning())
+            context = Context(loaded, loaded.recipe, Scheduler(workspace, "reduce"))
+            graph = context.plans.graph(LockedPlan())
             planned = Plan.load(graph.entry.folder / "plan.json").precisions()
             moved = {name: kind for name, kind in wanted.items() if planned.get(name, kind) != kind}
             if moved.keys() <= pinned.keys():
                 break
             pinned |= moved
-        return trials, graph
+        return context, graph
 
     def _recipe(self, model: ir.Model, pinned: Mapping[str, Precision]) -> dict[str, Any]:
         recipe, base = self._whole.recipe, self._whole.inputs.loaded.base
-        precision = recipe.precision.model_dump(exclude_defaults=True, exclude={"auto", "budget", "overrides"})
-        precision |= {"fuse_layernorm": False} if self._tuning.spelled_layernorms else {}
+        precision = recipe.precision.model_dump(
+            exclude_defaults=True, exclude={"auto", "budget", "overrides", "rewrites"}
+        )
+        names = {node.name for node in model.graph}
+        sites = {name: [site for site in sites if site in names] for name, sites in self._rewrites.items()}
+        precision |= {"rewrites": {name: sites[name] for name in sites if sites[name]}} if any(sites.values()) else {}
         precision |= {"overrides": [{"name": name, "precision": pinned[name]} for name in pinned]} if pinned else {}
         builder = recipe.builder.model_dump(exclude_defaults=True, exclude={"timing_cache"})
         builder |= (

@@ -22,12 +22,12 @@ from orchestrator.graph.files import MODEL_FILE
 from orchestrator.graph.plan import Plan
 from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.cache.files import writing_to
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.order import run_until
 from orchestrator.pipeline.row import scope_of
-from orchestrator.pipeline.scheduler import Stages, Workspace
-from orchestrator.pipeline.trials import Trials
+from orchestrator.pipeline.scheduler import Scheduler, Workspace
 from orchestrator.pipeline.tuning import Tuner
 from orchestrator.recipe.load import LoadedRecipe
-from orchestrator.recipe.lock import Tuning
 from orchestrator.samples.store import read_tensors, sample_path
 
 _MOST_SAMPLES = 8
@@ -67,15 +67,16 @@ def reduce_recipe(workspace: Workspace, loaded: LoadedRecipe, order: Order) -> R
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise InputError(f"{folder} exists and is not an empty folder.", "Remove it, or name another with -o.")
     loaded = replace(loaded, modified=True)
-    trials = Attempt(loaded, loaded.recipe, Stages(workspace, scope_of(loaded))).begin()
-    tuning = Tuning()
+    context = run_until(Attempt(loaded, loaded.recipe, Scheduler(workspace, scope_of(loaded))), "samples").context
+    found = context.plans.asked.plan
     with suppress(EngineError):  # The search met the failure, so the plain plan is the one to follow.
-        tuning = Tuner(trials).tuned().tuning
-    graph = trials.plan(tuning)
-    symptom = first_symptom(trials, graph)
+        found = Tuner(context).tuned().plan
+    graph = context.plans.graph(found)
+    symptom = first_symptom(context, graph)
     with writing_to(folder, "-o"), _scratch_in(folder) as scratch:
-        cases = Cases(trials, Plan.load(graph.entry.folder / "plan.json"), tuning, symptom, scratch)
-        return _Reducer(trials, symptom, cases, order).run()
+        rewrites = {name: used.sites for name, used in graph.result.summary.rewrites.items()}
+        cases = Cases(context, Plan.load(graph.entry.folder / "plan.json"), rewrites, symptom, scratch)
+        return _Reducer(context, symptom, cases, order).run()
 
 
 @contextmanager
@@ -102,9 +103,9 @@ def _move_in(source: Path, folder: Path) -> None:
 class _Reducer:
     _excerpts: Excerpts
 
-    def __init__(self, trials: Trials, symptom: Symptom, cases: Cases, order: Order) -> None:
-        self._inputs, self._symptom, self._cases, self._order = trials.inputs, symptom, cases, order
-        self._progress = trials.stages.progress("reduce")
+    def __init__(self, context: Context, symptom: Symptom, cases: Cases, order: Order) -> None:
+        self._inputs, self._symptom, self._cases, self._order = context.inputs, symptom, cases, order
+        self._progress = context.scheduler.progress("reduce")
         self._deadline = time.monotonic() + order.max_seconds
         self._count, self._fixed, self._refusal = 0, False, ""
         self._best: Case | None = None
@@ -147,7 +148,7 @@ class _Reducer:
         dynamic = any(spec.dynamic for spec in self._inputs.interface.inputs)
         for index in order[: _MOST_SAMPLES if self._symptom.builds else 1]:
             sample = read_tensors(sample_path(samples.folder.path, index))
-            self._excerpts = Excerpts(self._inputs.prepared.folder / MODEL_FILE, sample)
+            self._excerpts = Excerpts(self._inputs.prepared.input(MODEL_FILE).path, sample)
             whole = tuple(range(len(self._excerpts.names)))
             for fixed in (True, False) if dynamic else (True,):
                 self._fixed = fixed

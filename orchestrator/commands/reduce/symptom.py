@@ -7,8 +7,9 @@ from orchestrator.accuracy.gate import judged_checks
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import OutputError
+from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.evidence import Measured, measure
-from orchestrator.pipeline.trials import Graph, Trials
+from orchestrator.pipeline.plans import Graph
 
 WRONG = "wrong-result"
 _INEXACT = "inexact"
@@ -28,13 +29,13 @@ class Symptom:
     outputs: tuple[str, ...] = ()
     sample: str | None = None
 
-    def seen_in(self, trials: Trials, graph: Graph) -> Finding | None:
+    def seen_in(self, context: Context, graph: Graph) -> Finding | None:
         """The same failure in another model. Only as much is run as can show it."""
         try:
             if not self.builds:
-                _build(trials, graph)
+                _build(context, graph)
                 return None
-            measured = measure(trials, graph, None)
+            measured = measure(context, graph)
         except EngineError as error:
             same = error.code == self.finding.code and _cause(error) == self.cause
             named = not self.finding.nodes or set(error.nodes) & set(self.finding.nodes)
@@ -47,20 +48,20 @@ class Symptom:
         return _kind(error) == self.cause and bool(error.fault or (error.metrics.get("rel_l2") or 0) > self.limit)
 
 
-def first_symptom(trials: Trials, graph: Graph) -> Symptom:
+def first_symptom(context: Context, graph: Graph) -> Symptom:
     """Raises InputError where there is nothing to follow."""
     try:
-        _build(trials, graph)
-        measured = measure(trials, graph, None)
+        _build(context, graph)
+        measured = measure(context, graph)
     except EngineError as error:
         if error.code == "worker-lost":
             raise
         return Symptom(error.finding(), _cause(error), builds=not error.stage.startswith("build"))
     comparison = measured.comparison
-    checks = judged_checks(trials.inputs.gates, comparison) if comparison else []
+    checks = judged_checks(context.inputs.gates, comparison) if comparison else []
     missed = {check.name.rpartition(".")[0]: check.sample for check in reversed(checks) if check.status == "missed"}
     if comparison is None or not missed:
-        raise _nothing_to_reduce(trials, measured)
+        raise _nothing_to_reduce(context, measured)
     wrong = {name: error for name, error in comparison.outputs.items() if name in missed}
     name, worst = max(wrong.items(), key=lambda item: (bool(item[1].fault), item[1].metrics.get("rel_l2") or 0))
     limit = float(f"{(worst.metrics.get('rel_l2') or 0) / 2:.2g}")
@@ -68,9 +69,9 @@ def first_symptom(trials: Trials, graph: Graph) -> Symptom:
     return Symptom(finding, _kind(worst), True, _LOOSE if worst.fault else limit, (name,), missed[name])
 
 
-def _build(trials: Trials, graph: Graph) -> None:
-    for builder in filter(None, (trials.setup.builder, trials.setup.runner)):
-        trials.build(graph, builder)
+def _build(context: Context, graph: Graph) -> None:
+    for builder in filter(None, (context.setup.builder, context.setup.runner)):
+        context.engines.build(graph, builder)
 
 
 def _cause(error: EngineError) -> str:
@@ -91,8 +92,8 @@ def _wrong_result(wrong: dict[str, OutputError], measured: Measured) -> Finding:
     return Finding(code=WRONG, severity="error", tensor=name, message=f"{where}, {name} is wrong. {what}")
 
 
-def _nothing_to_reduce(trials: Trials, measured: Measured) -> InputError:
-    built = "it builds" if trials.setup.builder else "nothing installed builds for its target"
+def _nothing_to_reduce(context: Context, measured: Measured) -> InputError:
+    built = "it builds" if context.setup.builder else "nothing installed builds for its target"
     judged = {
         "engine": "its engine meets the accuracy thresholds on the samples",
         "emulation": "it meets the accuracy thresholds in CPU emulation",
@@ -100,5 +101,5 @@ def _nothing_to_reduce(trials: Trials, measured: Measured) -> InputError:
     fix = "Run `reduce` on the machine where it fails, with the recipe and the samples that it fails on."
     if corners := [check.name for check in measured.probe_checks if check.status == "missed"]:
         fix = f"It misses {listing(corners)} on made-up inputs. Add a sample of that shape to `validation.samples`."
-    message = f"There is nothing to reduce in {trials.inputs.model.label}: {built}, and {judged}."
+    message = f"There is nothing to reduce in {context.inputs.model.label}: {built}, and {judged}."
     return InputError(message, fix, code="nothing-to-reduce")

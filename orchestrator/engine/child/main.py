@@ -12,13 +12,14 @@ import traceback
 from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.record import Record
 from orchestrator.engine.child.channel import Channel
-from orchestrator.engine.jobs import BuildJob, LoadJob, RunJob
+from orchestrator.engine.jobs import BuildJob, LoadJob, RunJob, TimeJob
 from orchestrator.engine.protocol import Failure, ProbeJob
 
 # Named, not imported, so that a probe or a build does not wait for NumPy.
 _WORK: dict[str, tuple[type[Record], str, str, str]] = {
     "build": (BuildJob, "orchestrator.engine.child.build", "build", "build-failed"),
     "run": (RunJob, "orchestrator.engine.child.run", "run", "run-failed"),
+    "time": (TimeJob, "orchestrator.engine.child.turns", "time_in_turns", "run-failed"),
     "load": (LoadJob, "orchestrator.engine.child.run", "load", "context-failed"),
     "probe-gpu": (ProbeJob, "orchestrator.engine.child.probe", "probe_gpu", "run-failed"),
     "probe-runtime": (ProbeJob, "orchestrator.engine.child.probe", "probe_runtime", "run-failed"),

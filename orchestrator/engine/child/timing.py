@@ -22,13 +22,18 @@ _COPIES = 5
 _PROFILED_RUNS = 5
 
 
-def measure_latency(session: Session, outputs: Tensors) -> Latency:
-    gpu = session.gpu
+def replay(session: Session) -> Work | None:
+    """The bound sample's inference as a CUDA graph, where it can be one."""
     # Capturing an engine that must read a size back in mid-run is bound to fail.
-    graph = None if session.data_dependent else gpu.capture(session.try_enqueue)
+    graph = None if session.data_dependent else session.gpu.capture(session.try_enqueue)
     session.adapter.errors.clear()
+    return graph
+
+
+def measure_latency(session: Session, outputs: Tensors) -> Latency:
+    gpu, graph = session.gpu, replay(session)
     work = graph or session.enqueue
-    count = min(max(round(_ROUND_MS / _warm_up(gpu, work)), _FEWEST), _MOST)
+    count = min(max(round(_ROUND_MS / warm_up(gpu, work)), _FEWEST), _MOST)
     rounds = [gpu.time(work, count) for _ in range(_ROUNDS)]
     times = np.concatenate(rounds)
     uploads = [array for name, array in session.feed.items() if name not in session.inputs.on_host]
@@ -70,7 +75,7 @@ def profile_layers(session: Session, inspector: Mapping[str, Any]) -> list[Layer
     ]
 
 
-def _warm_up(gpu: Gpu, work: Work) -> float:
+def warm_up(gpu: Gpu, work: Work) -> float:
     """Bring the clocks up, and return roughly the milliseconds that one inference takes."""
     end = time.monotonic() + _WARM_UP_SECONDS
     times = gpu.time(work, _FEWEST)

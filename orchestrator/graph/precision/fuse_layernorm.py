@@ -13,6 +13,9 @@ from orchestrator.graph.prepare.normalise import LAYERNORM_OPSET
 from orchestrator.graph.tidy import remove_unused
 from orchestrator.graph.values import Editor, name_of, op_of, precision_of, read_tensor, scalar
 
+SPELLED_OUT = "trt-recipe.rewrite.spelled-out"
+"""In the metadata of the last node of a LayerNorm that is not to be fused."""
+
 
 def _square(base: Pattern) -> Pattern:
     return [("Pow", base, 2), ("Mul", base, base)]
@@ -51,7 +54,8 @@ def find_fusions(model: ir.Model) -> list[Fusion]:
     if opset_of(model) < LAYERNORM_OPSET:
         return []
     norms = [norm for node in model.graph.all_nodes() if (norm := match_norm(node)) and norm.kind == "layernorm"]
-    return [fusion for norm in norms if (fusion := _longest_fusion(norm))]
+    fusions = filter(None, map(_longest_fusion, norms))
+    return [fusion for fusion in fusions if SPELLED_OUT not in fusion.nodes[-1].metadata_props]
 
 
 def fuse_layernorms(model: ir.Model, names: set[str]) -> None:

@@ -4,11 +4,12 @@ import onnx_ir as ir
 
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.precision.casts import apply_types
-from orchestrator.graph.precision.fuse_layernorm import fuse_layernorms
+from orchestrator.graph.precision.fuse_layernorm import SPELLED_OUT, fuse_layernorms
 from orchestrator.graph.quantise.balance import balance_channels
 from orchestrator.graph.quantise.pairs import insert_pairs
 from orchestrator.graph.quantise.scales import Scales
 from orchestrator.graph.quantise.sites import Sites, find_sites
+from orchestrator.graph.values import ORIGIN
 
 
 def typed_graph(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
@@ -42,6 +43,8 @@ def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> 
 def _drop_notes(model: ir.Model) -> None:
     """Inferred shapes name unknown sizes, and TensorRT would take equal names for equal sizes."""
     for node in model.graph.all_nodes():
+        for mark in (ORIGIN, SPELLED_OUT):
+            node.metadata_props.pop(mark, None)
         for value in node.outputs:
             if value.shape is not None and not (value.is_graph_output() and value.graph is model.graph):
                 value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])

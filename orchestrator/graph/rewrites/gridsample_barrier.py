@@ -5,35 +5,51 @@ A 1x1 convolution with identity weights prevents this and changes no finite valu
 and an identity MatMul leaves channels first, which is slower than no barrier at all.
 """
 
-from collections.abc import Collection
+import math
+from collections.abc import Sequence
 
 import numpy as np
 import onnx_ir as ir
 
+from orchestrator.graph.rewrites.rewrite import Rewrite
+from orchestrator.graph.shapes import Shapes
 from orchestrator.graph.values import Editor, inputs_of, name_of, op_of
 
 _MOST_CHANNELS = 1024
+_EXPANSION = 4
 
 
-def can_shield(node: ir.Node) -> bool:
-    shape = inputs_of(node)[0].shape if op_of(node) == "GridSample" else None
-    return shape is not None and len(shape) == 4 and isinstance(shape[1], int) and shape[1] <= _MOST_CHANNELS
+class GridSampleBarrier(Rewrite):
+    """A 1x1 Conv with identity weights goes before a GridSample whose result is at least 4 times its input."""
 
+    name = "gridsample_barrier"
+    example = """(float[1,6,3,3] x, float[1,7,9,2] grid) => (float[1,6,7,9] y) {
+        features = Tanh(x)  y = GridSample(features, grid) }"""
+    phase = "typed"
+    needs_shapes = False
 
-def add_barriers(model: ir.Model, names: Collection[str]) -> None:
-    """`names` are nodes that `can_shield`, in a typed graph."""
-    editor = Editor(model)
-    for node in [node for node in model.graph if name_of(node) in names]:
-        data = inputs_of(node)[0]
-        assert data.shape is not None
-        producer = data.producer()
-        # In front of a widening Cast, since an FP32 convolution would round its input to TF32.
-        widened = producer and op_of(producer) == "Cast" and inputs_of(producer)[0].dtype == ir.DataType.FLOAT16
-        reader = producer if producer and widened else node
-        source = inputs_of(reader)[0]
-        assert source.dtype is not None
-        eye = np.eye(int(str(data.shape[1])), dtype=source.dtype.numpy())[:, :, None, None]
-        weights = editor.constant(f"{node.name}_identity", ir.Tensor(eye, source.dtype))
-        barrier = editor.node("Conv", [source, weights], f"{node.name}_barrier", source.dtype)
-        model.graph.insert_before(reader, barrier)
-        reader.replace_input_with(0, barrier.outputs[0])
+    def sites(self, model: ir.Model) -> list[ir.Node]:
+        shapes = {node: list(inputs_of(node)[0].shape or ()) for node in model.graph if op_of(node) == "GridSample"}
+        channels = {node: shape[1] for node, shape in shapes.items() if len(shape) == 4}
+        return [node for node, count in channels.items() if isinstance(count, int) and count <= _MOST_CHANNELS]
+
+    def promising(self, site: ir.Node, shapes: Shapes) -> bool:
+        given, made = (math.prod(shapes.get(name_of(value), ())) for value in (inputs_of(site)[0], site.outputs[0]))
+        return made >= _EXPANSION * given
+
+    def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
+        editor = Editor(model)
+        for node in sites:
+            data = inputs_of(node)[0]
+            assert data.shape is not None
+            producer = data.producer()
+            # In front of a widening Cast, since an FP32 convolution would round its input to TF32.
+            widened = producer and op_of(producer) == "Cast" and inputs_of(producer)[0].dtype == ir.DataType.FLOAT16
+            reader = producer if producer and widened else node
+            source = inputs_of(reader)[0]
+            assert source.dtype is not None
+            eye = np.eye(int(str(data.shape[1])), dtype=source.dtype.numpy())[:, :, None, None]
+            weights = editor.constant(f"{node.name}_identity", ir.Tensor(eye, source.dtype))
+            barrier = editor.node("Conv", [source, weights], f"{node.name}_barrier", source.dtype)
+            model.graph.insert_before(reader, barrier)
+            reader.replace_input_with(0, barrier.outputs[0])

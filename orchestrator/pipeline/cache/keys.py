@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.core.record import Record
 from orchestrator.pipeline.cache.code import code_digest, libraries_behind
 from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.libraries import libraries
@@ -12,18 +13,22 @@ from orchestrator.pipeline.task import Task
 _ABSENT = object()
 
 
-def describe(task: Task) -> dict[str, Any]:
+def describe(task: Task[Record]) -> dict[str, Any]:
     """Everything that shapes the result, as it reads back from JSON."""
     return {
         "stage": task.stage,
         "code": code_digest(task.work),
         "libraries": {} if task.host else libraries(*libraries_behind(task.work)),
-        "params": json.loads(json.dumps(dict(task.params))),
+        "params": json.loads(json.dumps(task.params._asdict() if task.params else {}, default=_as_json)),
         "files": {name: file.digest for name, file in task.files.items()},
     }
 
 
-def key_of(task: Task) -> str:
+def _as_json(record: Record) -> Any:
+    return record.model_dump(mode="json")
+
+
+def key_of(task: Task[Record]) -> str:
     return digest_json(describe(task))
 
 

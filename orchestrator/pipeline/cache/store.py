@@ -10,7 +10,7 @@ from pathlib import Path
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
-from orchestrator.core.record import Progress, silent
+from orchestrator.core.record import Progress, Record, silent
 from orchestrator.pipeline.cache.digests import Stamp, changed_error, stamps
 from orchestrator.pipeline.cache.entries import Entries, Entry
 from orchestrator.pipeline.cache.files import NO_ROOM, digest_json, read_sealed, write_error, write_sealed, writing_to
@@ -37,8 +37,6 @@ class Cache:
         self._entries = Entries(self.root)
         self.memo_dir = self._entries.memos
         """For small files that only save time. `cache prune` may remove them."""
-        with suppress(OSError):  # Reported by the first write that matters.
-            self.memo_dir.mkdir(parents=True, exist_ok=True)
 
     def input(self, path: Path) -> Input:
         try:
@@ -47,7 +45,7 @@ class Cache:
             message = f"{error.filename or path}: cannot be read ({error.strerror})."
             raise InputError(message, "Check the path and its permissions.") from error
 
-    def lookup(self, task: Task) -> Entry | None:
+    def lookup(self, task: Task[Record]) -> Entry | None:
         """The result if it is here or in the shared cache. Never waits for a run that is still making it."""
         key = self._key(task)
         entry = self._read(task, key)
@@ -60,7 +58,7 @@ class Cache:
         with lock:
             return self._find(task, key, silent)
 
-    def run(self, task: Task, executor: Executor, progress: Progress, *, force: bool = False) -> Entry:
+    def run(self, task: Task[Record], executor: Executor, progress: Progress, *, force: bool = False) -> Entry:
         """The cached result, or else a new one. Of several callers with one task, one works and the others wait."""
         started = time.perf_counter()
         key = self._key(task)
@@ -77,19 +75,19 @@ class Cache:
             self._share(entry, progress)
         return replace(entry, seconds=time.perf_counter() - started)
 
-    def pass_on_reads(self, task: Task, entry: Entry) -> None:
+    def pass_on_reads(self, task: Task[Record], entry: Entry) -> None:
         """A stage that uses this result depends on what it depends on."""
         if task.base:
             add_to_log(self._reads(task.base).listed(entry.folder))
 
-    def remember(self, scope: str, slot: str, task: Task) -> None:
+    def remember(self, scope: str, slot: str, task: Task[Record]) -> None:
         """Note the task that filled `slot` of the recipe row `scope`, for `explain`."""
         path, description = self._history(scope, slot), describe(task)
         if read_sealed(path) != description:
             with suppress(OSError):  # Not worth failing a run for.
                 write_sealed(path, description)
 
-    def explain(self, scope: str, slot: str, task: Task) -> list[str]:
+    def explain(self, scope: str, slot: str, task: Task[Record]) -> list[str]:
         """What differs from the task last remembered. Empty if nothing does and its result is here."""
         last = read_sealed(self._history(scope, slot))
         if last is None:
@@ -126,7 +124,7 @@ class Cache:
     def _reads(self, base: Path) -> Reads:
         return Reads(base, self._entries.digests, self.root)
 
-    def _key(self, task: Task) -> str:
+    def _key(self, task: Task[Record]) -> str:
         """Equal code may read other files in another folder, and then gets a place of its own for its result."""
         key = key_of(task)
         if task.base is None:
@@ -136,14 +134,14 @@ class Cache:
         free = first is None or self._reads(task.base).made_here(first.folder) or self._holds(task, first)
         return key if free and self._entries.read(own) is None else own
 
-    def _holds(self, task: Task, entry: Entry) -> bool:
+    def _holds(self, task: Task[Record], entry: Entry) -> bool:
         return ONCE not in entry.listing and not (task.base and any(self._reads(task.base).changes(entry.folder)))
 
-    def _read(self, task: Task, key: str) -> Entry | None:
+    def _read(self, task: Task[Record], key: str) -> Entry | None:
         entry = self._entries.read(key)
         return entry if entry and self._holds(task, entry) else None
 
-    def _find(self, task: Task, key: str, progress: Progress) -> Entry | None:
+    def _find(self, task: Task[Record], key: str, progress: Progress) -> Entry | None:
         entry = self._read(task, key)
         if entry or not self.remote:
             return entry
@@ -163,7 +161,7 @@ class Cache:
             except SharedCacheError as error:
                 self._warn(error)
 
-    def _work(self, task: Task, key: str, executor: Executor, progress: Progress) -> Entry:
+    def _work(self, task: Task[Record], key: str, executor: Executor, progress: Progress) -> Entry:
         # An input that was written to but ends up equal may have been only touched, or changed and changed back
         # while the work read it. Nothing tells those apart, so the work gets a second try.
         for _ in range(2):
@@ -177,7 +175,7 @@ class Cache:
                         return replace(self._entries.write(key, task.stage, scratch), ran=True)
         raise changed_error(disturbed[0])
 
-    def _execute(self, task: Task, executor: Executor, out: Path, progress: Progress) -> None:
+    def _execute(self, task: Task[Record], executor: Executor, out: Path, progress: Progress) -> None:
         try:
             if task.base is None:
                 executor.execute(task, out, progress)

@@ -1,17 +1,17 @@
 """The files that a run reads, which it must therefore not replace."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from orchestrator.accuracy.gate import metric_files
 from orchestrator.core.errors import InputError
-from orchestrator.pipeline.cache.entries import Entries, Entry
+from orchestrator.pipeline.cache.entries import Entries
 from orchestrator.pipeline.cache.reads import Reads as CodeReads
-from orchestrator.pipeline.scheduler import Stages
-from orchestrator.pipeline.task import Input, Task
+from orchestrator.pipeline.scheduler import Done, Scheduler
+from orchestrator.pipeline.task import Input, R_co, Task
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe
 from orchestrator.recipe.paths import expand, resolve
@@ -19,22 +19,24 @@ from orchestrator.samples.locate import output_files, source_files
 
 
 @dataclass
-class Watching(Stages):
+class Watching(Scheduler):
     """Notes the user's files, since no stage would see one change after the last stage that reads it."""
 
     read: dict[Input, None] = field(default_factory=dict)
     opened: set[Path] = field(default_factory=set)
     """The same, and the files that the recipe's code was seen to read."""
 
-    def run(self, task: Task, slot: str | None, *, force: bool = False) -> Entry:
+    def run(
+        self, task: Task[R_co], slot: str | None, *, force: bool = False, using: Callable[[], object] | None = None
+    ) -> Done[R_co]:
         root = self.workspace.cache.root
         self.read |= {file: None for file in task.files.values() if not file.path.is_relative_to(root)}
         self.opened.update(file.path for file in task.files.values())
-        entry = super().run(task, slot, force=force)
+        done = super().run(task, slot, force=force, using=using)
         if task.base:
-            seen = CodeReads(task.base, Entries(root).digests, root).listed(entry.folder)
+            seen = CodeReads(task.base, Entries(root).digests, root).listed(done.entry.folder)
             self.opened.update(Path(name) for kind, name in seen if kind == "file" and os.path.lexists(name))
-        return entry
+        return done
 
 
 def place(path: Path) -> str:

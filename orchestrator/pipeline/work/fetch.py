@@ -11,7 +11,8 @@ from urllib.parse import quote
 
 from orchestrator.core.errors import InputError
 from orchestrator.pipeline.hub import HubFile
-from orchestrator.pipeline.task import ONCE, Job
+from orchestrator.pipeline.stages.fetch import ExportParams, Params
+from orchestrator.pipeline.task import ONCE, Job, Notes
 from orchestrator.usercode.command import run_command
 
 MODEL = "model.onnx"
@@ -19,12 +20,12 @@ _CHUNK = 1 << 20
 _SILENT_SECONDS = 60
 
 
-def fetch(job: Job) -> None:
-    """Write `model.onnx`, and any external data beside it, from the params `uri` and `sha256`."""
-    uri, expected = job.params["uri"], job.params.get("sha256")
+def run(job: Job[Params]) -> Notes:
+    """Write `model.onnx`, and any external data beside it."""
+    uri, expected = job.params.uri, job.params.sha256
     if uri.startswith("hf://"):
         _from_hub(uri, job)
-        if not expected and not job.params.get("commit"):
+        if not expected and not job.params.commit:
             (job.out / ONCE).touch()
     else:
         _download(uri, job)
@@ -40,13 +41,14 @@ def fetch(job: Job) -> None:
                 "Download the files yourself and give model.path, or use hf://.",
             )
         _from_hub(uri, job, location)
+    return Notes()
 
 
-def export(job: Job) -> None:
-    """Run the param `command` in the folder of the hint `base`. It must write `{output}`."""
+def export(job: Job[ExportParams]) -> Notes:
+    """Run the command in the folder of the hint `base`. It must write `{output}`."""
     output = (job.out / MODEL).absolute()
     values = {"{output}": str(output), "{python}": sys.executable}
-    words: list[str] = job.params["command"]
+    words = job.params.command
     fix = "model.export.command is a list of words, run in the recipe's folder; it must write the model to {output}."
     if not any("{output}" in word for word in words) or any("\0" in word for word in words):
         raise InputError(f"The export command {words} does not name {{output}}, or holds a NUL character.", fix)
@@ -56,9 +58,10 @@ def export(job: Job) -> None:
     run_command(command, Path(job.hints["base"]), what, fix)
     if not output.is_file():
         raise InputError(f"{what} ended without writing the model.", fix)
+    return Notes()
 
 
-def _from_hub(uri: str, job: Job, beside: str | None = None) -> None:
+def _from_hub(uri: str, job: Job[Params], beside: str | None = None) -> None:
     """Copy the model, or a file beside it: the hub's cache holds links, through which weights do not load."""
     from huggingface_hub import hf_hub_download
 
@@ -66,7 +69,7 @@ def _from_hub(uri: str, job: Job, beside: str | None = None) -> None:
     file = str(PurePosixPath(wanted.file).parent / beside) if beside else wanted.file
     job.progress(f"downloading {file} from {wanted.repo}")
     try:
-        cached = hf_hub_download(wanted.repo, file, revision=job.params.get("commit") or wanted.revision)
+        cached = hf_hub_download(wanted.repo, file, revision=job.params.commit or wanted.revision)
     except Exception as error:  # Its exceptions come from whichever HTTP library its version uses.
         reason = " ".join(str(error).split())[:300]
         raise InputError(
@@ -78,8 +81,8 @@ def _from_hub(uri: str, job: Job, beside: str | None = None) -> None:
     shutil.copyfile(cached, target)
 
 
-def _download(url: str, job: Job) -> None:
-    if not url.lower().startswith(("http://", "https://")) or not job.params.get("sha256"):
+def _download(url: str, job: Job[Params]) -> None:
+    if not url.lower().startswith(("http://", "https://")) or not job.params.sha256:
         raise InputError(f"Cannot download {_public(url)}.", "Give an http or https URL together with model.sha256.")
     if re.match(r"\w+://[^/]*@", url):
         raise InputError(

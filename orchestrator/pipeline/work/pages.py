@@ -1,9 +1,11 @@
 """Renders a report."""
 
 from orchestrator.core.report import Report
-from orchestrator.pipeline.task import Job
+from orchestrator.pipeline.stages.pages import Params
+from orchestrator.pipeline.task import Job, Notes
 from orchestrator.report.pages import write_pages
 
 
-def write(job: Job) -> None:
-    write_pages(Report.model_validate_json(job.params["report"]), job.out)
+def run(job: Job[Params]) -> Notes:
+    write_pages(Report.model_validate_json(job.params.report), job.out)
+    return Notes()

@@ -1,42 +1,77 @@
 """Makes the precision plan and lowers it."""
 
-from orchestrator.core.findings import Finding
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding, listing
+from orchestrator.core.report import UsedRewrite
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.files import save_model
-from orchestrator.graph.outline import ModelFacts
+from orchestrator.graph.outline import ModelFacts, Outline
 from orchestrator.graph.plan import Plan
-from orchestrator.pipeline.results import RESULT, Notes, Planned
-from orchestrator.pipeline.task import Job
-from orchestrator.pipeline.work.bench import open_bench, outline_of, selections
-from orchestrator.recipe.lock import Tuning
-from orchestrator.search.lock_form import unpack
+from orchestrator.graph.precision.selectors import select
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, check_names
+from orchestrator.pipeline.stages.plan import Asked, Params, Result, RewriteParams, SpaceParams
+from orchestrator.pipeline.stages.space import Settings
+from orchestrator.pipeline.task import RESULT, Job, Notes
+from orchestrator.pipeline.work.space import open_space
+from orchestrator.recipe.lock import LockedPlan
+from orchestrator.search.candidate import Candidate
+from orchestrator.search.lock_form import pack, unpack
+from orchestrator.search.offers import Offers
 
 
-def check(job: Job) -> None:
-    selections(job, outline_of(job))
-    Notes().save(job.out / RESULT)
-
-
-def lower(job: Job) -> None:
+def run(job: Job[Params]) -> Result:
     """Write the typed graph and, for weak typing, the network that the constraints apply to."""
-    bench = open_bench(job)
-    proposal = unpack(Tuning.model_validate(job.params["search"]), bench)
-    plan = bench.plan(proposal)
-    save_model(bench.typed(plan, proposal), job.out / "graph")
+    settings = Settings(policy=job.params.policy, overrides=job.params.overrides, rewrites=job.params.search.sites())
+    space = open_space(settings, job.files, job.hints["places"])
+    candidate = unpack(job.params.search, space)
+    plan = space.plan(candidate)
+    save_model(space.typed(plan, candidate), job.out / "graph")
     if plan.policy.weak:
-        save_model(bench.weak(plan), job.out / "network")
+        save_model(space.weak(plan, candidate), job.out / "network")
     plan.save(job.out / "plan.json")
     types: set[Precision] = {
         kind for name in plan.nodes for kind in (plan.float_type(name), plan.nodes[name].precision)
     }
     if ModelFacts.load(job.files["model"] / RESULT).quantised:
         types.add("int8")
-    Planned(
-        summary=plan.summary(job.params["mode"]),
+    rewrites = {
+        name: UsedRewrite(sites=space.applied.get(name, list(sites)), approximates=CATALOGUE[name].approximates)
+        for name, sites in candidate.rewrites.items()
+        if CATALOGUE[name].phase == "prepared" or not plan.policy.weak
+    }
+    return Result(
+        summary=plan.summary(job.params.mode).model_copy(update={"rewrites": rewrites}),
         types=sorted(types),
         pins=plan.pins() if plan.policy.weak else {},
         findings=plan.findings + _nothing_lowered(plan),
-    ).save(job.out / RESULT)
+    )
+
+
+def check_overrides(job: Job[SpaceParams]) -> Notes:
+    select(job.params.precision.overrides, Outline.load(job.files["model"] / "outline.json"), job.hints["places"])
+    return Notes()
+
+
+def place_rewrites(job: Job[RewriteParams]) -> Asked:
+    asked = job.params.asked
+    check_names(asked)
+    space = open_space(job.params.precision, job.files, job.hints["places"])
+    offers, candidate = Offers(space, job.params.inputs, asked), Candidate()
+    for name in offers.names:
+        if missing := sorted(set(asked[name] or ()) - space.sites_of(name)):
+            fix = f"Leave them out, or write `rewrites: [{name}]` for every site."
+            raise InputError(f"{name} does not apply at {listing(missing)}.", fix, code="unknown-rewrite")
+        sites = asked[name] or offers.free_sites(candidate, name)
+        candidate = offers.adding(candidate, name, sites)
+    message = "The rewrite {} has no effect: this model, or its lowering for this target, has no site for it."
+    idle = [name for name in asked if name not in candidate.rewrites]
+    findings = [Finding(code="rewrite-no-effect", message=message.format(name)) for name in idle]
+    return Asked(plan=pack(candidate, space), findings=findings)
+
+
+def protect(job: Job[SpaceParams]) -> LockedPlan:
+    space = open_space(job.params.precision, job.files, job.hints["places"])
+    return pack(space.protected(Candidate()), space)
 
 
 def _nothing_lowered(plan: Plan) -> list[Finding]:

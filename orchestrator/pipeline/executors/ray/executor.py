@@ -16,7 +16,7 @@ from ray.exceptions import RayError, RayTaskError
 
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.host import Host
-from orchestrator.core.record import Progress
+from orchestrator.core.record import Progress, Record
 from orchestrator.pipeline.cache.deadline import within
 from orchestrator.pipeline.cache.files import NO_ROOM
 from orchestrator.pipeline.executors.local import perform
@@ -50,7 +50,7 @@ class RayExecutor:
                 raise self._no_worker("No node of the Ray cluster can run trt-recipe.")
         return [kinds[kind] for kind in sorted(kinds)]
 
-    def execute(self, task: Task, out: Path, progress: Progress) -> None:
+    def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
         if task.host is None:
             perform(task, out, progress)
             return
@@ -72,7 +72,7 @@ class RayExecutor:
             out.mkdir()
 
     @contextmanager
-    def _claim(self, task: Task, host: Host, lost: list[Node]) -> Iterator[Node]:
+    def _claim(self, task: Task[Record], host: Host, lost: list[Node]) -> Iterator[Node]:
         with self._mutex:
             able = [node for node, offer in self._survey().items() if offer.model_dump() == host.model_dump()]
             if lost and (not able or len(lost) == TRIES):

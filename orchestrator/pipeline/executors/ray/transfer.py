@@ -12,7 +12,7 @@ import ray
 from ray.exceptions import RayError
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from orchestrator.core.record import Progress
+from orchestrator.core.record import Progress, Record
 from orchestrator.pipeline.cache.code import code_digest
 from orchestrator.pipeline.cache.digests import walk
 from orchestrator.pipeline.executors.ray import worker
@@ -35,7 +35,7 @@ class Node:
         return NodeAffinitySchedulingStrategy(self.id, soft=False)
 
 
-def run_on(node: Node, task: Task, out: Path, progress: Progress) -> None:
+def run_on(node: Node, task: Task[Record], out: Path, progress: Progress) -> None:
     # Claiming the node's GPUs keeps every other job, from any run, away from this one's timings.
     claim = {"num_cpus": min(node.cpus, 1), "num_gpus": node.gpus, "scheduling_strategy": node.placement}
     actor: Any = ray.remote(worker.Worker).options(max_concurrency=2, **claim).remote()
@@ -67,11 +67,11 @@ def _follow(answer: Any, state: str, news: Callable[[], list[str]], progress: Pr
     return value
 
 
-def _send_inputs(actor: Any, task: Task) -> Task:
+def _send_inputs(actor: Any, task: Task[Record]) -> Task[Record]:
     """Returns the task with the paths that the worker knows its files by."""
     files = {}
     sources: dict[str, Path] = {}
-    for index, (label, file) in enumerate(task.files.items()):
+    for index, (label, file) in enumerate({**task.aids, **task.files}.items()):
         root = f"{index}/{file.path.name}"
         files[label] = replace(file, path=Path(root))
         if file.path.is_dir():
@@ -84,7 +84,7 @@ def _send_inputs(actor: Any, task: Task) -> Task:
             lambda name, index: worker.read_chunk(sources[name], index),
             lambda name, chunk: ray.get(actor.receive.remote(name, chunk)),
         )
-    return replace(task, files=files, params=dict(task.params), hints=dict(task.hints))
+    return replace(task, files=files, aids={}, hints=dict(task.hints))
 
 
 def _copy(name: str, read: Callable[[str, int], bytes], write: Callable[[str, bytes], object]) -> None:

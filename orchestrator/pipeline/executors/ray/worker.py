@@ -9,6 +9,7 @@ from typing import Any
 
 from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.host import Host
+from orchestrator.core.record import Record
 from orchestrator.pipeline.cache.code import code_digest
 from orchestrator.pipeline.cache.digests import walk
 from orchestrator.pipeline.cache.leases import Lease, sweep
@@ -81,7 +82,7 @@ class Worker:
     def receive(self, name: str, chunk: bytes) -> None:
         append(self._folder / "in", name, chunk)
 
-    def work(self, task: Task) -> list[str] | Failure:
+    def work(self, task: Task[Record]) -> list[str] | Failure:
         """The names of the files made. The paths of the task's files are the names under which they were received."""
         files = {name: replace(file, path=self._folder / "in" / file.path) for name, file in task.files.items()}
         out = self._folder / "out"

@@ -1,0 +1,55 @@
+"""Every rewrite, in the order in which they are applied."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import listing
+from orchestrator.graph.files import load_model
+from orchestrator.graph.rewrites import gridsample_barrier, spell_layernorm, unroll_matmul
+from orchestrator.graph.rewrites.rewrite import Rewrite
+from orchestrator.graph.shapes import sharpen_shapes
+
+_IN_ORDER: list[Rewrite] = [
+    spell_layernorm.SpellLayerNorm(),
+    unroll_matmul.UnrollMatMul(),
+    gridsample_barrier.GridSampleBarrier(),
+]
+CATALOGUE = {rewrite.name: rewrite for rewrite in _IN_ORDER}
+
+Rewrites = Mapping[str, Sequence[str]]
+"""The sites of each rewrite in use."""
+EVERY_SITE = "*"
+
+
+def apply_rewrites(model: ir.Model, chosen: Rewrites, phase: str) -> dict[str, list[str]]:
+    """Returns the sites that were rewritten. One that an earlier rewrite has taken away is not among them."""
+    done, sharpened = {}, False
+    for name, rewrite in CATALOGUE.items():
+        if rewrite.phase != phase or not (wanted := set(chosen.get(name, ()))):
+            continue
+        if rewrite.needs_shapes and not sharpened:
+            sharpen_shapes(model)
+            sharpened = True
+        if sites := [node for node in rewrite.sites(model) if node.name in wanted or EVERY_SITE in wanted]:
+            done[name] = [str(node.name) for node in sites]
+            rewrite.apply(model, sites)
+    return done
+
+
+def load_rewritten(prepared: Path, chosen: Rewrites) -> ir.Model:
+    """The model as it is planned."""
+    apply_rewrites(model := load_model(prepared), chosen, "prepared")
+    return model
+
+
+def check_names(names: Iterable[str], place: str = "") -> None:
+    if unknown := [name for name in names if name not in CATALOGUE]:
+        message = f"{place}there is no rewrite {listing(unknown)}."
+        raise InputError(message, f"The rewrites are: {', '.join(CATALOGUE)}.", code="unknown-rewrite")
+
+
+def in_phase(chosen: Rewrites, phase: str) -> dict[str, list[str]]:
+    return {name: list(sites) for name, sites in chosen.items() if name in CATALOGUE and CATALOGUE[name].phase == phase}

@@ -1,0 +1,195 @@
+"""Finds the shapes and constants that ONNX's inference loses in an exporter's arithmetic on sizes.
+
+One pass infers each node's result and, where its inputs are known, computes it. The graph is left as it is, so that
+every tensor keeps its name.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+from numpy.typing import NDArray
+from onnx.reference import ReferenceEvaluator
+
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.ops import RANDOM
+from orchestrator.graph.values import constant, has_subgraphs, inputs_of, name_of, op_of
+
+Shapes = Mapping[str, Sequence[int]]
+"""By tensor name."""
+
+_MOST_COMPUTED = 1 << 21
+_READ_BY_INFERENCE = 64
+_UNKNOWN = -(1 << 40)
+"""A size that is not known travels as a number just below this one, so that ordinary operators can move it."""
+_MOVE_FIRST = {"Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity"}
+_ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"}
+
+
+class Analysis:
+    """`inputs` fixes the shapes of dynamic inputs. Without it, what is found holds for every shape."""
+
+    def __init__(self, model: ir.Model, inputs: Shapes | None = None) -> None:
+        self._opset = opset_of(model)
+        self._symbols: dict[object, int] = {}
+        self._sizes: dict[ir.Value, list[int] | None] = {}
+        self._values: dict[ir.Value, NDArray[Any]] = {}
+        for value in model.graph.inputs:
+            given = (inputs or {}).get(name_of(value))
+            self._sizes[value] = self._declared(value) if given is None else list(given)
+        for node in model.graph:
+            self._infer(node)
+            with np.errstate(all="ignore"):
+                self._compute(node)
+
+    def shape(self, value: ir.Value) -> list[int | None] | None:
+        sizes = self._shape(value)
+        return None if sizes is None else [size if size >= 0 else None for size in sizes]
+
+    def constant(self, value: ir.Value) -> NDArray[Any] | None:
+        """The contents of a tensor that no input changes, unless it is very large."""
+        array = self._value(value)
+        return None if array is None or _unknowns(array).any() else array
+
+    def static_shapes(self) -> dict[str, list[int]]:
+        return {name_of(v): sizes for v, sizes in self._sizes.items() if sizes is not None and _is_static(sizes)}
+
+    def _symbol(self, key: object = None) -> int:
+        return self._symbols.setdefault(key or object(), _UNKNOWN - len(self._symbols))
+
+    def _declared(self, value: ir.Value) -> list[int] | None:
+        """Equal names do not prove equal sizes, since exporters reuse them."""
+        return None if value.shape is None else [n if isinstance(n, int) else self._symbol() for n in value.shape]
+
+    def _shape(self, value: ir.Value) -> list[int] | None:
+        if value not in self._sizes:
+            self._sizes[value] = self._declared(value)
+        return self._sizes[value]
+
+    def _value(self, value: ir.Value) -> NDArray[Any] | None:
+        return self._values[value] if value in self._values else constant(value, _MOST_COMPUTED)
+
+    def _small(self, value: ir.Value) -> NDArray[Any] | None:
+        sizes = self._shape(value)
+        return self._value(value) if sizes is not None and 0 <= math.prod(sizes) <= _READ_BY_INFERENCE else None
+
+    def _infer(self, node: ir.Node) -> None:
+        inferred = {} if node.domain or has_subgraphs(node) else self._by_schema(node)
+        for value in node.outputs:
+            declared, sizes = self._declared(value), inferred.get(name_of(value))
+            if value.index() == 0 and not node.domain:
+                sizes = self._by_partial_target(node) or sizes
+            if sizes is not None and declared is not None and len(sizes) == len(declared):
+                sizes = [old if new < 0 <= old else new for old, new in zip(declared, sizes, strict=True)]
+            self._sizes[value] = declared if sizes is None else sizes
+
+    def _by_schema(self, node: ir.Node) -> dict[str, list[int]]:
+        types, data = {}, {}
+        for value in inputs_of(node):
+            if not isinstance(value.type, ir.TensorType):
+                return {}
+            sizes = self._shape(value)
+            shape = None if sizes is None else [size if size >= 0 else str(size) for size in sizes]
+            types[name_of(value)] = onnx.helper.make_tensor_type_proto(int(value.type.dtype), shape)
+            if (array := self._small(value)) is not None and not _unknowns(array).any():
+                data[name_of(value)] = ir.serde.serialize_tensor(ir.Tensor(np.asarray(array), value.type.dtype))
+        try:
+            schema = onnx.defs.get_schema(node.op_type, self._opset)
+            found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)
+        except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            return {}
+        shapes = {name: kind.tensor_type.shape for name, kind in found.items() if kind.tensor_type.HasField("shape")}
+        return {name: [self._size(dim) for dim in shape.dim] for name, shape in shapes.items()}
+
+    def _size(self, dim: Any) -> int:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            return int(dim.dim_value)
+        return int(dim.dim_param) if dim.dim_param.startswith("-") else self._symbol()
+
+    def _by_partial_target(self, node: ir.Node) -> list[int] | None:
+        """ONNX takes a target shape only if it knows all of it."""
+        if node.op_type not in ("Reshape", "Expand", "ConstantOfShape"):
+            return None
+        target, source = self._small(inputs_of(node)[-1]), self._shape(inputs_of(node)[0])
+        if target is None or target.ndim != 1 or source is None:
+            return None
+        sizes: list[int] = target.tolist()
+        if node.op_type == "Expand":
+            source, sizes = ([1] * (max(len(source), len(sizes)) - len(each)) + each for each in (source, sizes))
+            pairs = zip(source, sizes, strict=True)
+            return [a if b in (1, a) or a > 1 else b if a == 1 or b > 1 else self._symbol() for a, b in pairs]
+        if node.op_type == "Reshape" and not node.attributes.get_int("allowzero", 0):
+            sizes = [source[axis] if size == 0 and axis < len(source) else size for axis, size in enumerate(sizes)]
+        return [self._rest(source, sizes) if size == -1 else size for size in sizes]
+
+    def _rest(self, source: list[int], target: list[int]) -> int:
+        """The size that -1 stands for."""
+        left = [size for size in source if size < 0]
+        for size in (size for size in target if size < -1):
+            if size not in left:
+                return self._symbol()
+            left.remove(size)
+        have, used = (math.prod(size for size in sizes if size >= 0) for sizes in (source, target))
+        if len(left) == 1 and have == used:
+            return left[0]
+        return self._symbol() if left or not used else have // used
+
+    def _compute(self, node: ir.Node) -> None:
+        op = op_of(node)
+        if op == "Shape" and (sizes := self._shape(inputs_of(node)[0])) is not None:
+            part = slice(node.attributes.get_int("start", 0), node.attributes.get_int("end"))
+            self._values[node.outputs[0]] = np.array(sizes[part], np.int64)
+            return
+        shapes = [self._shape(value) for value in node.outputs]
+        small = all(sizes is not None and _is_static(sizes) and math.prod(sizes) <= _MOST_COMPUTED for sizes in shapes)
+        known = all(value in self._values or value.is_initializer() for value in inputs_of(node))
+        if not small or not known or node.domain or op in RANDOM | {"Dropout"} or has_subgraphs(node):
+            return
+        arrays = [array for value in inputs_of(node) if (array := self._value(value)) is not None]
+        if len(arrays) == len(inputs_of(node)):
+            with suppress(Exception):  # ONNX's reference operators raise anything at a form that they lack.
+                for value, array in zip(node.outputs, self._results(node, arrays), strict=False):
+                    if list(array.shape) == self._shape(value) and value.dtype is not None:
+                        self._values[value] = array.astype(value.dtype.numpy(), copy=False)
+
+    def _results(self, node: ir.Node, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        op, unknown = node.op_type, [_unknowns(array) for array in arrays]
+        vague = [bool(mask.any()) for mask in unknown]
+        moves = op == "Concat" or (op in _MOVE_FIRST and not any(vague[1:])) or (op == "Where" and not vague[0])
+        if not any(vague) or moves or (op == "Cast" and node.outputs[0].dtype == ir.DataType.INT64):
+            return self._evaluate(node, arrays)
+        if op == "Equal" and not vague[1] and (arrays[1] < 0).all():  # PyTorch's test for -1 in `expand`
+            return self._evaluate(node, arrays)
+        if op in _ARITHMETIC and len(arrays) == 2:
+            operands = np.broadcast(*arrays)
+            keys = [(op, *map(int, pair)) for pair in operands]  # type: ignore[misc, unused-ignore]
+            symbols = np.array([self._symbol(key) for key in keys]).reshape(operands.shape)
+            return [np.where(unknown[0] | unknown[1], symbols, self._evaluate(node, arrays)[0])]
+        return []
+
+    def _evaluate(self, node: ir.Node, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        feed = dict(zip(map(name_of, inputs_of(node)), arrays, strict=True))
+        results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": self._opset}).run(None, feed)
+        return [np.asarray(result) for result in results]
+
+
+def sharpen_shapes(model: ir.Model) -> None:
+    """Write into the model the sizes that hold for every input. Its inputs and outputs keep what they declare."""
+    analysis = Analysis(model)
+    for value in (value for node in model.graph for value in node.outputs):
+        if not value.is_graph_output() and (sizes := analysis.shape(value)) is not None:
+            value.shape = ir.Shape(sizes)
+
+
+def _is_static(sizes: list[int]) -> bool:
+    return min(sizes, default=0) >= 0
+
+
+def _unknowns(array: NDArray[Any]) -> NDArray[np.bool_]:
+    if array.dtype != np.int64:
+        return np.zeros((), bool)
+    return np.asarray((array <= _UNKNOWN) & (array > 2 * _UNKNOWN))

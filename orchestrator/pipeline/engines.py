@@ -1,0 +1,103 @@
+"""From a graph to an engine, its outputs and its time."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from orchestrator.core.measurements import Timing
+from orchestrator.engine.jobs import BuildOptions, RunOptions
+from orchestrator.pipeline.inputs import Inputs
+from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.scheduler import Done
+from orchestrator.pipeline.stages import build, infer
+from orchestrator.pipeline.stages.handles import Machine, Samples
+from orchestrator.pipeline.task import Input, Notes
+from orchestrator.pipeline.toolchain import Builder, Setup
+from orchestrator.recipe.paths import resolve
+
+Built = Done[Notes]
+"""`model.engine` and `build.log`."""
+
+_SHAPING = {"workspace", "optimization_level", "tf32", "hardware_compatibility", "version_compatible"}
+_MEMORY_SHARE = 0.4
+"""Of the GPU's, for the engines that are timed together. A Jetson's also holds everything else."""
+
+
+class Engines:
+    def __init__(self, inputs: Inputs, setup: Setup) -> None:
+        self._inputs, self._setup, self._scheduler, self._settings = (
+            inputs,
+            setup,
+            inputs.scheduler,
+            inputs.recipe.builder,
+        )
+        self._runs: dict[str, Done[infer.Result]] = {}
+        """The latest of each engine, by its digest."""
+
+    def build(self, graph: Graph, builder: Builder, stage: str = "build", slot: str | None = "") -> Built:
+        settings, weak = self._settings, self._setup.weak
+        options = settings.model_dump(include=_SHAPING)
+        if weak:
+            options |= {"typing": "weak", "allowed": graph.result.types, "pins": graph.result.pins}
+        if settings.dla:
+            options |= {"dla_core": settings.dla.core, "gpu_fallback": settings.dla.gpu_fallback}
+        whole = BuildOptions(
+            runtime=builder.runtime.kind, capability=builder.capability, profiles=self._inputs.profiles, **options
+        )
+        task = build.task(stage, graph.input("network" if weak else "graph"), whole, self._machine(builder))
+        return self._scheduler.run(task, slot)
+
+    def run(
+        self, engine: Built, samples: Samples, stage: str, slot: str | None, beside: Built | None = None
+    ) -> Done[infer.Result]:
+        """On the setup's runner. `beside` is the engine that this one's time is compared with."""
+        file, other = engine.input("model.engine"), beside.input("model.engine").digest if beside else None
+        params = self._params(timed=samples.role != "probes")._replace(beside=other)
+        kernels = self._kernels(file.digest if file.digest in self._runs else next(iter(list(self._runs)), ""))
+        ran = self._scheduler.run(infer.task(stage, file, samples, params, self._runner, kernels), slot)
+        self._runs[file.digest] = ran
+        return ran
+
+    def in_turns(self, engines: Sequence[Built], samples: Samples, stage: str) -> list[Timing]:
+        """For engines that have run. Where they do not fit the GPU together, the first is timed with each group."""
+        first, *rest = files = [engine.input("model.engine") for engine in engines]
+        sizes = [f.path.stat().st_size + (self._runs[f.digest].result.device_memory_bytes or 0) for f in files]
+        device = self._runner.host.device
+        room = _MEMORY_SHARE * device.memory_bytes if device else 0
+        count, timings = max(int(room // max(sizes)) - 1, 1), list[Timing]()
+        for start in range(0, max(len(rest), 1), count):
+            group = [(file, self._kernels(file.digest)) for file in (first, *rest[start : start + count])]
+            task = infer.in_turns(stage, group, samples, self._params(timed=True), self._runner)
+            anchor, *others = self._scheduler.run(task, None).result.timings
+            timings = timings or [anchor]
+            timings += [each.model_copy(update={"ms": each.ms * timings[0].ms / anchor.ms}) for each in others]
+        return timings
+
+    @cached_property
+    def plugins(self) -> dict[str, Input]:
+        names = enumerate(self._settings.plugins)
+        return {f"plugin {number:03}": self._inputs.file(name, "builder", "plugins") for number, name in names}
+
+    def _kernels(self, digest: str) -> Input | None:
+        ran = self._runs.get(digest)
+        return ran.input(infer.KERNELS) if ran and infer.KERNELS in ran.entry.listing else None
+
+    def _params(self, *, timed: bool) -> infer.Params:
+        settings, runtime, device = self._settings, self._runner.runtime, self._runner.host.device
+        options = RunOptions(
+            runtime=runtime.kind,
+            timed=timed,
+            dla_core=settings.dla.core if settings.dla else None,
+            version_compatible=settings.version_compatible,
+        )
+        return infer.Params(options, runtime.version, device.model_dump(exclude={"memory_bytes"}) if device else None)
+
+    @property
+    def _runner(self) -> Machine:
+        assert self._setup.runner is not None
+        return self._machine(self._setup.runner)
+
+    def _machine(self, builder: Builder) -> Machine:
+        cache = self._settings.timing_cache and str(resolve(self._inputs.loaded.base, self._settings.timing_cache))
+        return Machine(
+            builder.host, builder.runtime, self.plugins, {"timeout": self._settings.timeout, "timing_cache": cache}
+        )

@@ -1,0 +1,57 @@
+"""Expected outputs, emulated ones, and their comparison."""
+
+from functools import cached_property
+
+from orchestrator.core.errors import InputError
+from orchestrator.core.findings import listing
+from orchestrator.core.measurements import Comparison
+from orchestrator.pipeline.engines import Engines
+from orchestrator.pipeline.inputs import Inputs
+from orchestrator.pipeline.plans import Graph, Plans
+from orchestrator.pipeline.stages import compare, emulate, reference
+from orchestrator.pipeline.stages.handles import ModelFiles, Samples
+from orchestrator.pipeline.task import Input
+from orchestrator.pipeline.toolchain import Setup
+from orchestrator.samples.locate import output_files
+
+
+class Outputs:
+    def __init__(self, inputs: Inputs, plans: Plans, engines: Engines, setup: Setup) -> None:
+        self._inputs, self._plans, self._engines, self._setup = inputs, plans, engines, setup
+        self._scheduler = inputs.scheduler
+
+    def reference(self, samples: Samples) -> Input | None:
+        """None where it is the FP32 engine, and no engine can run."""
+        settings, inputs = self._inputs.recipe.reference, self._inputs
+        if settings.engine:
+            if self._setup.runner is None:
+                return None
+            engine = self._engines.build(self._plans.uniform("fp32"), self._setup.runner, "build-fp32")
+            return self._engines.run(engine, samples, "reference", samples.role).input("outputs")
+        if settings.outputs and samples.role == "validation":
+            return inputs.stored_outputs("reference", output_files(settings.outputs, inputs.loaded.base))
+        task = reference.task(self._reference_model, samples, [spec.name for spec in inputs.interface.outputs])
+        return self._scheduler.run(task, samples.role).input("outputs")
+
+    def emulate(self, graph: Graph, samples: Samples, stage: str, slot: str | None) -> Input | str:
+        """The outputs, or why there are none."""
+        done = self._scheduler.run(emulate.task(stage, graph.input("graph"), samples), slot)
+        return done.result.unavailable or done.input("outputs")
+
+    def compare(self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:
+        return self._scheduler.run(compare.task(stage, outputs, expected, samples, self._inputs.metrics), slot).result
+
+    @cached_property
+    def _reference_model(self) -> ModelFiles:
+        if other := self._inputs.recipe.reference.model:
+            return self._inputs.named_model(other, None, "reference", "model")
+        facts = self._inputs.facts
+        if facts.low_precision_nodes or (facts.quantised and self._plans.policy.default == "as-is"):
+            low = facts.low_precision_nodes
+            what = f"computes {listing(low, 3)} in low precision" if low else "is quantised"
+            raise InputError(
+                f"{self._inputs.model.label} {what} already, so it cannot be its own reference.",
+                "Name the FP32 export under `reference.model`, or stored outputs under `reference.outputs`.",
+                code="reference-required",
+            )
+        return self._inputs.model

@@ -1,0 +1,1 @@
+"""For each stage: its parameters, its result, and the function that declares its task. All import quickly."""

@@ -1,0 +1,17 @@
+"""The scales of INT8 and FP8 tensors."""
+
+from typing import Literal, NamedTuple
+
+from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.task import Input, Notes, Task
+
+
+class Params(NamedTuple):
+    method: Literal["minmax", "percentile", "entropy", "mse"]
+    percentile: float
+    rewrites: dict[str, list[str]]
+
+
+def task(prepared: Input, params: Params, samples: Samples, cache: Input | None) -> Task[Notes]:
+    files = {"model": prepared, "samples": samples.folder} | ({"cache": cache} if cache else {})
+    return Task("calibrate", "orchestrator.pipeline.work.calibrate:run", Notes, params, files)

@@ -1,0 +1,29 @@
+"""Finds the causes of a miss. It drives the other stages through an evaluator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from orchestrator.core.measurements import Comparison
+from orchestrator.core.report import Diagnosis
+from orchestrator.pipeline.stages.space import Settings
+from orchestrator.pipeline.task import Input, Notes, Task
+from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.recipe.lock import LockedPlan
+
+
+class Params(NamedTuple):
+    precision: Settings
+    search: LockedPlan
+    thresholds: dict[str, OutputGate]
+    missed: Comparison
+    thorough: bool
+    second_opinion: bool
+
+
+class Result(Notes):
+    diagnosis: Diagnosis
+
+
+def task(params: Params, files: Mapping[str, Input], base: Path | None) -> Task[Result]:
+    return Task("diagnose", "orchestrator.pipeline.work.diagnose:run", Result, params, files, base=base)

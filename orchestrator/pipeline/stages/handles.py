@@ -1,0 +1,48 @@
+"""What one stage made, in the form in which later ones take it."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator.core.host import Host, Runtime
+from orchestrator.core.tensors import SampleIndex
+from orchestrator.pipeline.task import Input
+
+
+class ModelFiles(NamedTuple):
+    label: str
+    files: dict[str, Input]
+    """`model`, and any external weights."""
+
+
+class Samples(NamedTuple):
+    role: str
+    folder: Input
+    contents: SampleIndex
+
+    @property
+    def labels(self) -> list[str]:
+        return [info.label for info in self.contents.samples]
+
+
+class Metrics(NamedTuple):
+    """All that shapes a comparison."""
+
+    parameters: dict[str, Any]
+    scripts: dict[str, Input]
+    folder: Path
+    """The recipe's, which the scripts' names start from."""
+
+    @property
+    def base(self) -> Path | None:
+        """As `Task.base`."""
+        return self.folder if self.scripts else None
+
+
+class Machine(NamedTuple):
+    """A TensorRT on a host, with what every job there needs."""
+
+    host: Host
+    runtime: Runtime
+    plugins: dict[str, Input]
+    hints: dict[str, Any]
+    """`timeout` and `timing_cache`."""

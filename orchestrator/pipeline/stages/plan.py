@@ -1,0 +1,73 @@
+"""Gives every node a type, and writes the graph that is built."""
+
+from typing import NamedTuple
+
+from orchestrator.core.report import PlanSummary
+from orchestrator.core.tensors import Precision
+from orchestrator.graph.plan import Policy
+from orchestrator.pipeline.stages.space import Settings, Space
+from orchestrator.pipeline.task import Notes, Task
+from orchestrator.recipe.lock import LockedPlan
+from orchestrator.recipe.model import Override
+
+
+class Params(NamedTuple):
+    policy: Policy
+    overrides: list[Override]
+    search: LockedPlan
+    mode: str
+
+
+class Result(Notes):
+    summary: PlanSummary
+    types: list[Precision]
+    """Those that the graph uses."""
+    pins: dict[str, Precision] = {}
+
+
+class SpaceParams(NamedTuple):
+    precision: Settings
+
+
+class RewriteParams(NamedTuple):
+    precision: Settings
+    asked: dict[str, list[str] | None]
+    """None stands for every promising site."""
+    inputs: dict[str, list[int]]
+
+
+class Asked(Notes):
+    plan: LockedPlan
+
+
+def task(stage: str, space: Space, found: LockedPlan, mode: str) -> Task[Result]:
+    params = Params(space.settings.policy, space.settings.overrides, found.without_gains(), mode)
+    return Task(stage, "orchestrator.pipeline.work.plan:run", Result, params, space.files, space.hints)
+
+
+def check_overrides(space: Space) -> Task[Notes]:
+    return Task(
+        "plan",
+        "orchestrator.pipeline.work.plan:check_overrides",
+        Notes,
+        SpaceParams(space.settings),
+        space.files,
+        space.hints,
+    )
+
+
+def place_rewrites(space: Space, asked: dict[str, list[str] | None], inputs: dict[str, list[int]]) -> Task[Asked]:
+    params = RewriteParams(space.settings, asked, inputs)
+    return Task("plan", "orchestrator.pipeline.work.plan:place_rewrites", Asked, params, space.files, space.hints)
+
+
+def protect(space: Space) -> Task[LockedPlan]:
+    """The least that FP16 needs to stay within its range, without a search."""
+    return Task(
+        "plan",
+        "orchestrator.pipeline.work.plan:protect",
+        LockedPlan,
+        SpaceParams(space.settings),
+        space.files,
+        space.hints,
+    )

@@ -1,0 +1,34 @@
+"""Brings the user's model into one normal form, and finds its blocks."""
+
+from typing import NamedTuple
+
+from orchestrator.core.record import Record
+from orchestrator.graph.outline import ModelFacts
+from orchestrator.pipeline.stages.handles import ModelFiles
+from orchestrator.pipeline.task import Input, Task
+
+
+class Params(NamedTuple):
+    opset: int
+    """The least that the recipe's types need."""
+
+
+class WeightFiles(Record):
+    names: list[str]
+
+
+def task(model: ModelFiles, opset: int) -> Task[ModelFacts]:
+    return Task(
+        "prepare",
+        "orchestrator.pipeline.work.prepare:run",
+        ModelFacts,
+        Params(opset),
+        model.files,
+        {"label": model.label},
+    )
+
+
+def scan(model: Input, label: str) -> Task[WeightFiles]:
+    return Task(
+        "prepare", "orchestrator.pipeline.work.prepare:scan", WeightFiles, None, {"model": model}, {"label": label}
+    )

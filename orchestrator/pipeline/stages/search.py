@@ -1,0 +1,51 @@
+"""Searches for the plan. It drives the other stages through an evaluator."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from orchestrator.core.host import Device, Runtime
+from orchestrator.core.record import Record
+from orchestrator.core.report import Candidate
+from orchestrator.core.tensors import Profile
+from orchestrator.pipeline.stages.space import Settings
+from orchestrator.pipeline.task import Input, Notes, Task
+from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.recipe.lock import LockedPlan
+from orchestrator.recipe.model import SearchBudget
+
+
+class OnEngines(Record):
+    """All that shapes the search's engines, besides their graphs."""
+
+    runtime: Runtime
+    device: Device | None
+    builder: dict[str, Any]
+    profiles: list[Profile]
+
+
+class Params(NamedTuple):
+    precision: Settings
+    thresholds: dict[str, OutputGate]
+    budget: SearchBudget
+    asked: LockedPlan
+    """The rewrites that the recipe names."""
+    catalogue: bool
+    """Whether to try the others."""
+    last: LockedPlan
+    engines: OnEngines | None
+
+
+class Result(Notes):
+    plan: LockedPlan
+    passed: bool
+    on_engine: bool
+    error_ratio: float | None = None
+    latency_ms: float | None = None
+    cut_short: list[str] = []
+    """The keys of `precision.budget` that ended it."""
+    candidates: list[Candidate] = []
+
+
+def task(params: Params, files: Mapping[str, Input], base: Path | None) -> Task[Result]:
+    return Task("search", "orchestrator.pipeline.work.search:run", Result, params, files, base=base)

@@ -1,0 +1,30 @@
+"""The time and the builds that a search may use."""
+
+import math
+import time
+from collections.abc import Callable
+
+
+class Budget:
+    def __init__(self, seconds: float = math.inf, builds: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
+        self.builds_left = builds
+        self.cut_short: set[str] = set()
+        """The keys of `precision.budget` that stopped work which the search wanted to do."""
+        self._seconds, self._clock, self._start = seconds, clock, clock()
+
+    def out_of_time(self, share: float = 1.0) -> bool:
+        """Ask only where work is left. `share` is how much of the time may have passed before it starts."""
+        late = self._clock() - self._start >= share * self._seconds
+        if late:
+            self.cut_short.add("max_seconds")
+        return late
+
+    def take_builds(self, wanted: int) -> int:
+        """How many of them may start now."""
+        if self.out_of_time():
+            return 0
+        granted = min(wanted, self.builds_left)
+        if granted < wanted:
+            self.cut_short.add("max_builds")
+        self.builds_left -= granted
+        return granted

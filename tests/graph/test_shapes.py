@@ -1,0 +1,31 @@
+"""Shapes behind arithmetic on sizes."""
+
+import onnx_ir as ir
+import pytest
+
+from orchestrator.graph.prepare.normalise import prepare
+from orchestrator.graph.shapes import Analysis
+from tests.graph.rewriting import parse
+
+HEADS = """(float[n,t,12] x) => (float[?,?,?] y)
+    <int64[1] zero = {0}, int64[1] one = {1}, int64[1] two = {2}, int64[1] three = {3}, int64[1] rest = {-1}> {
+    size = Shape(x)  lead = Slice(size, zero, two)  width = Gather(size, two)  each = Div(width, three)
+    split = Concat<axis = 0>(lead, three, each)  heads = Reshape(x, split)
+    again = Shape(heads)  outer = Slice(again, zero, two)  merged = Concat<axis = 0>(outer, rest)
+    flat = Reshape(heads, merged)  length = Gather(size, one)  twice = Mul(length, two)
+    odd = Concat<axis = 0>(zero, twice, rest)  y = Reshape(flat, odd) }"""
+
+
+@pytest.mark.parametrize(
+    ("inputs", "expected"),
+    [
+        ({}, {"heads": [None, None, 3, 4], "flat": [None, None, 12], "y": [None, None, None]}),
+        ({"x": [2, 5, 12]}, {"heads": [2, 5, 3, 4], "flat": [2, 5, 12], "y": [2, 10, 6]}),
+    ],
+)
+def test_only_what_holds_for_the_inputs_is_found(inputs, expected):
+    model = prepare(ir.from_proto(parse(HEADS))).model
+    analysis, values = Analysis(model, inputs), ir.convenience.create_value_mapping(model.graph)
+    assert {name: analysis.shape(values[name]) for name in expected} == expected
+    assert analysis.constant(values["each"]).tolist() == [4]
+    assert (analysis.constant(values["twice"]) is None) == (not inputs)

@@ -1,0 +1,90 @@
+"""A search whose errors, timings and clock are written by the test. The model and its plans are real."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from orchestrator.core.measurements import Comparison, OutputError, Timing
+from orchestrator.core.record import silent
+from orchestrator.graph.rewrites.catalogue import CATALOGUE
+from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.search.blame import Blame, Link
+from orchestrator.search.budget import Budget
+from orchestrator.search.candidate import Candidate
+from orchestrator.search.evaluator import EngineRun
+from orchestrator.search.find import Search
+from orchestrator.search.in_emulation import EmulatedSearch
+from orchestrator.search.offers import Offers
+from orchestrator.search.tracer import JudgedSamples, Traced
+from tests.graph.rewriting import parse, space_of
+
+MODEL = """(float[1,6,3,3] x, float[1,7,9,2] grid, float[1,6,2,7] query, float[9,9] w) => (float[1,6,2,9] y) {
+    a = Tanh(x)  sampled = GridSample(a, grid)  narrow = MatMul(query, sampled)  b = MatMul(narrow, w)
+    c = Sigmoid(b)  d = MatMul(c, w)  y = Tanh(d) }"""
+UNROLL, BARRIER = "unroll_matmul", "gridsample_barrier"
+SHARES = {"node_c": 0.8, "node_a": 0.15, "node_d": 0.05}
+"""Of the squared error."""
+
+
+def rounding(scale):
+    """Errors that fall as the nodes of `SHARES` are raised."""
+    return lambda one: scale * sum(share for node, share in SHARES.items() if node not in one.raised) ** 0.5
+
+
+def all_fp32(one):
+    return one.label == "everything in FP32"
+
+
+@dataclass
+class Script:
+    """Errors are in multiples of the limit. An engine's may be a text, which is why it fails."""
+
+    emulated: object = field(default_factory=lambda: rounding(0.5))
+    engine: object = None
+    ms: object = lambda one: 1 + len(one.raised) / 10
+    cached_ms: object = lambda one: 1.0
+    noise: float = 0.0
+    parallel_builds: int = 6
+    emulation_seconds: float = 0
+    build_seconds: float = 0
+    now: float = 0
+    built: list = field(default_factory=list)
+    timed: list = field(default_factory=list)
+
+    def search(self, folder, seconds=1000, builds=16, last=None, rewrites=(UNROLL, BARRIER), model=MODEL):
+        space = space_of(parse(model), folder)
+        samples = JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
+        self.budget = Budget(seconds, builds, lambda: self.now)
+        emulated = EmulatedSearch(space, samples, self, self.budget, silent)
+        return Search(emulated, Offers(space, {}, CATALOGUE.keys() & rewrites), Candidate()).run(last)
+
+    def emulate(self, one):
+        self.now += self.emulation_seconds
+        return _comparison(self.emulated(one))
+
+    def screen(self, one, indices):
+        return self.emulate(one)
+
+    def trace(self, one, index):
+        left = {node: share for node, share in SHARES.items() if node not in one.raised}
+        links = [Link(source=n, reader=None, share=share / sum(left.values()), elements=0) for n, share in left.items()]
+        return Traced(comparison=self.emulate(one), blame=Blame(links=links))
+
+    def run(self, candidates):
+        self.now += self.build_seconds
+        self.built += candidates
+        errors = [(self.engine or self.emulated)(one) for one in candidates]
+        return [
+            EngineRun(failure=error)
+            if isinstance(error, str)
+            else EngineRun(_comparison(error), None, self.cached_ms(one))
+            for one, error in zip(candidates, errors, strict=True)
+        ]
+
+    def time(self, candidates):
+        """The GPU gets slower with every timing."""
+        self.timed.append(candidates)
+        return [Timing(ms=self.ms(one) * 1.5 ** (len(self.timed) - 1), noise=self.noise) for one in candidates]
+
+
+def _comparison(error):
+    return Comparison(outputs={"y": OutputError(metrics={"max_abs": error})}, samples=1)

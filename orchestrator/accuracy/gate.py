@@ -5,8 +5,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from orchestrator.accuracy.metrics.catalogue import METRICS, plain_ratio
-from orchestrator.accuracy.metrics.catalogue import Bound as Bound
+from orchestrator.accuracy.metrics.catalogue import METRICS, Bound, plain_ratio
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Check, Comparison, Latency, OutputError

@@ -5,9 +5,9 @@ from typing import Any
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
+from orchestrator.core.locks import wait_for_lock
 from orchestrator.core.report import Candidate
 from orchestrator.pipeline.cache.files import digest_json
-from orchestrator.pipeline.cache.locks import wait_for_lock
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Done, Pending

@@ -7,10 +7,6 @@ from pydantic import BeforeValidator, Field, model_validator
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.spellings import ByteSize, Spelled, Text, as_list
 
-LOWER_LIMITS = (
-    *("min_cosine", "min_snr_db", "min_psnr_db"),
-    *("min_top_k_agreement", "mean_top_k_agreement", "min_miou", "min_box_agreement"),
-)
 TOLERANCE = "atol_rtol"
 """The metric behind `atol` and `rtol`: how many times wider they would have to be for the output to pass."""
 EXACT_DB = 300.0

@@ -8,12 +8,12 @@ from typing import Literal
 
 from pydantic import ValidationError
 
-from orchestrator.accuracy.gate import Bound, metric_ratio
+from orchestrator.accuracy.gate import metric_ratio
+from orchestrator.accuracy.metrics.catalogue import METRICS, Bound
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.record import Record
 from orchestrator.core.report import REPORT_VERSION, Evidence, Report, Verdict
-from orchestrator.recipe.acceptance import LOWER_LIMITS
 from orchestrator.report import tables, wording
 
 Status = Literal["regressed", "improved", "within-margin", "not-judged", "not-comparable"]
@@ -139,7 +139,7 @@ def _accuracy(a: Report, b: Report, margin: float) -> Iterator[Figure]:
             name = f"{output}.{metric}"
             judged = name in gated or metric == _ALWAYS_JUDGED
             if judged or metric in _ALWAYS_SHOWN:
-                bound = gated.get(name, "min" if metric in LOWER_LIMITS else "max")
+                bound = gated.get(name, METRICS[metric].bound if metric in METRICS else "max")
                 figure = _figure(name, before.get(metric), after.get(metric), bound, margin if judged else None)
                 comparable = a.evidence == b.evidence and output in shared and metric in before and metric in after
                 yield figure if comparable else _incomparable(figure)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.pipeline.cache.locks import wait_for_lock
+from orchestrator.core.locks import wait_for_lock
 from tests.e2e.failing import (
     EMULATED,
     detector,

@@ -10,13 +10,13 @@ from pathlib import Path
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
+from orchestrator.core.locks import try_lock, wait_for_lock
 from orchestrator.core.record import Progress, Record, silent
 from orchestrator.pipeline.cache.digests import Stamp, changed_error, stamps
 from orchestrator.pipeline.cache.entries import Entries, Entry
 from orchestrator.pipeline.cache.files import NO_ROOM, digest_json, read_sealed, write_error, write_sealed, writing_to
 from orchestrator.pipeline.cache.keys import describe, differences, key_of
 from orchestrator.pipeline.cache.leases import sweep
-from orchestrator.pipeline.cache.locks import try_lock, wait_for_lock
 from orchestrator.pipeline.cache.reads import Reads
 from orchestrator.pipeline.cache.shared import SharedCache, SharedCacheError
 from orchestrator.pipeline.task import ONCE, Executor, Input, Task

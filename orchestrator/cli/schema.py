@@ -11,6 +11,8 @@ import typer
 from orchestrator.core.errors import InputError
 
 _MARK = re.compile(rb'^ "title": "trt-recipe (recipe|report)"|^Every key.* by `trt-recipe schema --write', re.MULTILINE)
+_REWRITES_PAGE = "docs/search.md"
+_REWRITES_TABLE = re.compile(r"(?<=<!-- rewrites: written by `make schemas` -->\n).*?(?=<!-- end of rewrites)", re.S)
 
 
 class Kind(str, Enum):
@@ -35,7 +37,7 @@ def schema(
         if os.path.lexists(write / name) and not _generated(write / name):
             message = f"{write / name} exists, and trt-recipe did not generate it."
             raise InputError(message, "Move it away, or give another folder.")
-    for name, text in files.items():
+    for name, text in (files | _page_of_rewrites(write)).items():
         path = write / name
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -44,6 +46,24 @@ def schema(
         except OSError as error:
             raise InputError(f"{path} cannot be written: {error.strerror}.", "Give a folder you can write.") from None
         typer.echo(f"Wrote {path}")
+
+
+def _page_of_rewrites(root: Path) -> dict[str, str]:
+    """The page with its table refreshed. Nothing unless it has the markers, since the rest is not generated."""
+    from orchestrator.graph.rewrites.catalogue import CATALOGUE
+
+    path = root / _REWRITES_PAGE
+    try:
+        page = path.read_text(encoding="utf-8")
+    except (OSError, UnicodeError):
+        return {}
+    rows = ["| Rewrite | Does | Approximates | Serves weak typing |", "|---|---|---|---|"]
+    for name, rewrite in CATALOGUE.items():
+        summary = (type(rewrite).__doc__ or "").strip().partition("\n")[0].replace("|", "\\|")
+        answers = ("yes" if holds else "no" for holds in (rewrite.approximates, rewrite.phase == "prepared"))
+        rows.append(f"| `{name}` | {summary} | {' | '.join(answers)} |")
+    page, found = _REWRITES_TABLE.subn(lambda _: "\n" + "\n".join(rows) + "\n\n", page)
+    return {_REWRITES_PAGE: page} if found and not path.is_symlink() else {}
 
 
 def _generated(path: Path) -> bool:

@@ -11,6 +11,7 @@ _INTRODUCTION = """\
 Every key of a recipe, generated from `schemas/recipe.schema.json` by `trt-recipe schema --write .`.
 [Writing recipes](writing-recipes.md) explains how they combine. Unknown keys are refused.
 """
+_FEW_KEYS = 4
 _WORDS = {"string": "text", "integer": "whole number", "boolean": "true or false", "object": "mapping"}
 
 
@@ -45,6 +46,8 @@ class _Page:
     def table(self, title: str, section: Schema) -> str:
         lines = [f"## {title}", ""]
         lines += [section["description"], ""] if "description" in section else []
+        if whole := self._part_of(section):
+            return "\n".join([*lines, f"Keys, as {whole}: {', '.join(f'`{key}`' for key in section['properties'])}.\n"])
         lines += ["| Key | Value | Default | Meaning |", "|---|---|---|---|"]
         for key, schema in section["properties"].items():
             default = "required" if key in section.get("required", []) else _default(schema.get("default"))
@@ -53,6 +56,15 @@ class _Page:
             cells = (f"`{key}`", self._value(schema), default, " ".join(described.get("description", "").split()))
             lines.append("| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |")
         return "\n".join(lines) + "\n"
+
+    def _part_of(self, section: Schema) -> str | None:
+        """A link to a larger section that has the very same keys, which then need no second table."""
+        keys = section["properties"]
+        for name, home in self.homes.items():
+            others = self._definitions[name]["properties"]
+            if len(others) > len(keys) > _FEW_KEYS and all(others.get(key) == keys[key] for key in keys):
+                return f"under [`{home}`](#{_anchor(home)})"
+        return None
 
     def _value(self, schema: Schema) -> str:
         forms = [form for form in _forms(schema) if form.get("type") != "null" and "pattern" not in form]
@@ -65,8 +77,7 @@ class _Page:
 
     def _form(self, form: Schema) -> str:
         if "$ref" in form:
-            home = self.homes[_name(form)]
-            return f"[section](#{home.replace('.', '').lower()})"
+            return f"[section](#{_anchor(self.homes[_name(form)])})"
         if "enum" in form or "const" in form:
             return ", ".join(f"`{choice}`" for choice in form.get("enum") or [form["const"]])
         if form.get("type") == "array":
@@ -79,6 +90,10 @@ class _Page:
     def _inner(self, schema: Schema) -> str:
         text = self._value(schema)
         return f"({text})" if " or " in text else text
+
+
+def _anchor(key: str) -> str:
+    return key.replace(".", "").lower()
 
 
 def _name(schema: Schema) -> str:

@@ -51,6 +51,8 @@ class PlanGroup(Record):
     precision: Precision
     reason: str
     nodes: list[str]
+    origin: str = "default"
+    """What decided these nodes, such as `search` or `override`."""
 
 
 class UsedRewrite(Record):
@@ -73,6 +75,8 @@ class PlanSummary(Record):
     """Every node that differs from the default or that a rule selects."""
     fused_layernorms: int = 0
     rewrites: dict[str, UsedRewrite] = {}
+    speedup: float | None = None
+    """The plain plan's time over this one's, timed in turns by the search."""
 
 
 class TensorRange(Record):

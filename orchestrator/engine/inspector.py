@@ -1,11 +1,14 @@
 """Reads the engine inspector's JSON, whose keys and words differ between TensorRT versions."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from orchestrator.core.tensors import Precision
+if TYPE_CHECKING:
+    from orchestrator.core.tensors import Precision
 
 _TAG = re.compile(r"\[ONNX Layer: (.*?)(?: \| [^\x1e\x1f]*?)?\](?=[\x1e\x1f\n]|\s*\[ONNX Layer: |\s*$)")
 # In this order, because `BFloat16` contains `Float16` and that contains `Float`.

@@ -1,11 +1,15 @@
 """Applies builder options. One that this TensorRT lacks is an error, where TensorRT would warn or say nothing."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.findings import Finding
-from orchestrator.engine.child.adapter import Adapter
-from orchestrator.engine.child.gpu import Gpu
-from orchestrator.engine.jobs import BuildOptions
+
+if TYPE_CHECKING:
+    from orchestrator.engine.child.adapter import Adapter
+    from orchestrator.engine.child.gpu import Gpu
+    from orchestrator.engine.jobs import BuildOptions
 
 
 def configure(adapter: Adapter, builder: Any, config: Any, options: BuildOptions) -> None:

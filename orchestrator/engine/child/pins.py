@@ -1,26 +1,29 @@
 """Weak typing: holds every layer that a node became to the node's precision."""
 
-from collections.abc import Iterator, Mapping
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from orchestrator.core.tensors import Precision
 from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.network import inputs_of, layers, node_of, outputs_of
 
-_FLOAT_TYPES: dict[Precision, str] = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16"}
+_FLOAT_TYPES = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16"}
 # These set types themselves, and TensorRT rejects a constraint that disagrees with them.
 _CONVERTERS = {"CAST", "QUANTIZE", "DEQUANTIZE"}
 
 
-def pin_layers(adapter: Adapter, network: Any, model: Path, pins: Mapping[str, Precision]) -> int:
+def pin_layers(
+    adapter: Adapter, network: Any, nodes: Mapping[str, Sequence[str]] | Path, pins: Mapping[str, str]
+) -> int:
     """Returns how many layers were pinned. INT8 and FP8 need no pins: the graph's Q/DQ nodes decide them."""
     wanted = {node: _FLOAT_TYPES[precision] for node, precision in pins.items() if precision in _FLOAT_TYPES}
     if not wanted:
         return 0
     if "BF16" in wanted.values() and not hasattr(adapter.trt.DataType, "BF16"):
         raise adapter.lacks("BF16", "Use fp16 or fp32, or TensorRT 10 or later.")
-    owned = layers_by_node(network, model)
+    owned = layers_by_node(network, nodes)
     constants = {outputs_of(layer)[0].name: layer for layer in layers(network) if layer.type.name == "CONSTANT"}
     pinned = 0
     for node, type_name in wanted.items():
@@ -31,35 +34,35 @@ def pin_layers(adapter: Adapter, network: Any, model: Path, pins: Mapping[str, P
     return pinned
 
 
-def layers_by_node(network: Any, model: Path) -> dict[str, list[Any]]:
-    """Helper layers carry no metadata, so they are found by walking back from a node's outputs to its inputs."""
-    import onnx
+def layers_by_node(network: Any, nodes: Mapping[str, Sequence[str]] | Path) -> dict[str, list[Any]]:
+    """`nodes` gives each ONNX node's outputs.
 
-    owned: dict[str, list[Any]] = {}
+    The parser tags only some of a node's layers, and 8.5 only names them. The others are found by walking back from
+    the node's outputs to its inputs.
+    """
+    if not isinstance(nodes, Mapping):
+        from orchestrator.engine.wiring import node_outputs
+
+        nodes = node_outputs(Path(nodes))
+    owned: dict[str, list[Any]] = {node: [] for node in nodes}
     helpers = {}
     for layer in layers(network):
-        if owner := node_of(layer):
+        if layer.type.name == "CONSTANT" and not node_of(layer):
+            continue
+        if owner := node_of(layer) or (layer.name in nodes and layer.name):
             owned.setdefault(owner, []).append(layer)
-        elif layer.type.name != "CONSTANT":
+        else:
             helpers.update({tensor.name: layer for tensor in outputs_of(layer)})
-    nodes = list(_all_nodes(onnx.load(model, load_external_data=False).graph))
-    in_model = {name for node in nodes for name in node.output}
-    for node in nodes:
-        mine = owned.setdefault(node.name, [])
-        pending = list(node.output)
+    in_model = {name for outputs in nodes.values() for name in outputs}
+    for node, outputs in nodes.items():
+        mine = owned[node]
+        pending = list(outputs)
         pending += [tensor.name for layer in mine for tensor in inputs_of(layer) if tensor.name not in in_model]
         while pending:
             if (helper := helpers.pop(pending.pop(), None)) is not None:
                 mine.append(helper)
                 pending += [tensor.name for tensor in inputs_of(helper) if tensor.name not in in_model]
     return owned
-
-
-def _all_nodes(graph: Any) -> Iterator[Any]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _all_nodes(attribute.g)
 
 
 def _pin(layer: Any, dtype: Any) -> bool:

@@ -76,7 +76,7 @@ class _Checker:
         if inputs.recipe.model.export is None:
             return True
         try:
-            Inputs(self._loaded, inputs.recipe, replace(self._scheduler, preview=True)).exported()
+            Inputs(self._loaded, inputs.recipe, replace(self._scheduler, preview=True)).models.exported()
         except Pending:
             message = "The model comes from an export command that has not run yet, so nothing is checked against it."
             self.findings.append(Finding(code="model-not-checked", severity="info", message=message))

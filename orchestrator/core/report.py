@@ -5,6 +5,7 @@ from typing import Literal
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Audit, Check, Latency, LayerTime, OutputError
 from orchestrator.core.record import Record
+from orchestrator.core.repairs import Repair
 from orchestrator.core.tensors import Interface, Precision, Profile
 
 Verdict = Literal["pass", "fail", "unverified", "error"]
@@ -148,6 +149,7 @@ class Report(Record):
     toolchain: Toolchain = Toolchain.model_construct()
     interface: Interface | None = None
     profiles: list[Profile] = []
+    repairs: list[Repair] = []
     plan: PlanSummary | None = None
     audit: Audit | None = None
     ranges: list[TensorRange] = []

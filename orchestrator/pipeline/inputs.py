@@ -1,6 +1,5 @@
 """The stages that bring in what a recipe names: its model, its samples and its stored outputs."""
 
-import re
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
@@ -11,19 +10,17 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Interface, Profile
 from orchestrator.graph.outline import ModelFacts
-from orchestrator.pipeline.hub import current_commit
+from orchestrator.pipeline.models import Models
 from orchestrator.pipeline.profiles import complete_profiles, stated_profiles
 from orchestrator.pipeline.scheduler import Done, Scheduler
-from orchestrator.pipeline.stages import fetch, prepare
 from orchestrator.pipeline.stages import samples as sampling
 from orchestrator.pipeline.stages.handles import Metrics, ModelFiles, Samples
-from orchestrator.pipeline.task import Input, Notes
+from orchestrator.pipeline.task import Input
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe
-from orchestrator.recipe.paths import expand, resolve
+from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.sources import SampleSource
-from orchestrator.recipe.textfile import display
 from orchestrator.samples.locate import Split, source_files
 
 Role = Literal["calibration", "validation"]
@@ -34,9 +31,9 @@ class Inputs:
 
     def __init__(self, loaded: LoadedRecipe, recipe: Recipe, scheduler: Scheduler, opset: int = 0) -> None:
         """`recipe` is the loaded one or a fallback of it. `opset` is the least that its types need."""
-        self.loaded, self.recipe, self.scheduler, self._opset = loaded, recipe, scheduler, opset
+        self.loaded, self.recipe, self.scheduler = loaded, recipe, scheduler
+        self.models = Models(self, opset)
         self._samples: dict[Role, Samples] = {}
-        self._findings: list[Finding] = []
 
     def file(self, text: str, *key: str) -> Input:
         """A file that the recipe names under `key`."""
@@ -47,41 +44,22 @@ class Inputs:
             message = f"{self.loaded.where(key)}: {'.'.join(key)}: {error.message}"
             raise InputError(message, "Correct the path. It is relative to the recipe's folder.") from None
 
-    @cached_property
+    @property
     def model(self) -> ModelFiles:
-        source = self.recipe.model
-        if source.export:
-            return self._with_weights("The exported model", self.exported().input("model.onnx"))
-        return self.named_model(source.path or "", source.sha256, "model", "path")
-
-    def named_model(self, text: str, sha256: str | None, *key: str) -> ModelFiles:
-        if re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE):
-            commit = None
-            if text.startswith("hf://") and not sha256:
-                commit, warnings = current_commit(text, self.scheduler.workspace.cache.memo_dir)
-                self._findings += warnings
-            fetched = self.scheduler.run(fetch.task(fetch.Params(text, sha256, commit)), key[0])
-            return self._with_weights(text.partition("?")[0], fetched.input("model.onnx"))
-        file = self.file(text, *key)
-        if sha256 and sha256 != file.digest:
-            raise InputError(
-                f"{display(file.path)} has the sha256 {file.digest}, but the recipe expects {sha256}.",
-                "If the file was meant to change, update model.sha256.",
-            )
-        return self._with_weights(display(file.path), file)
+        return self.models.original
 
     def take_findings(self) -> list[Finding]:
-        """The warnings since the last call, which no cached result can hold."""
-        taken, self._findings = self._findings, []
-        return taken
+        return self.models.take_findings()
 
-    @cached_property
+    @property
     def prepared(self) -> Done[ModelFacts]:
-        return self.scheduler.run(prepare.task(self.model, self._opset), "")
+        """The model that is planned and built: in normal form, and repaired."""
+        return self.models.repaired
 
     @property
     def facts(self) -> ModelFacts:
-        return self.prepared.result
+        """Of the user's model, before any repair."""
+        return self.models.prepared.result
 
     @property
     def interface(self) -> Interface:
@@ -107,7 +85,7 @@ class Inputs:
     @cached_property
     def profiles(self) -> list[Profile]:
         infos = [*self.samples("calibration").contents.samples, *self.samples("validation").contents.samples]
-        return complete_profiles(self.stated_profiles, self.interface, infos)
+        return self.models.runnable(complete_profiles(self.stated_profiles, self.interface, infos), infos)
 
     @property
     def one_sample_set(self) -> bool:
@@ -169,23 +147,6 @@ class Inputs:
 
     def inputs(self, paths: Mapping[str, Path]) -> dict[str, Input]:
         return {label: self.scheduler.workspace.cache.input(path) for label, path in paths.items()}
-
-    def exported(self) -> Done[Notes]:
-        export = self.recipe.model.export
-        paths: dict[str, Path] = {}
-        assert export is not None
-        for pattern in export.inputs:
-            if not (found := expand(self.loaded.base, pattern, aliases=True)):
-                place = self.loaded.where(["model", "export", "inputs"])
-                raise InputError(f"{place}: no file matches {pattern!r}.", "Paths are relative to the recipe's folder.")
-            paths |= {f"{pattern} #{number}": path for number, path in enumerate(found, 1)}
-        return self.scheduler.run(fetch.export(export.command, self.inputs(paths), self.loaded.base), "model")
-
-    def _with_weights(self, label: str, model: Input) -> ModelFiles:
-        names = self.scheduler.run(prepare.scan(model, label), "scan").result.names
-        beside = all((model.path.parent / name).exists() for name in names)
-        folder = model.path.parent if beside else model.path.resolve().parent
-        return ModelFiles(label, {"model": model} | self.inputs({f"weights {name}": folder / name for name in names}))
 
 
 _OTHER: dict[Role, Role] = {"calibration": "validation", "validation": "calibration"}

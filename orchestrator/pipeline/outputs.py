@@ -1,15 +1,11 @@
 """Expected outputs, emulated ones, and their comparison."""
 
-from functools import cached_property
-
-from orchestrator.core.errors import InputError
-from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Comparison
 from orchestrator.pipeline.engines import Engines
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.plans import Graph, Plans
 from orchestrator.pipeline.stages import compare, emulate, reference
-from orchestrator.pipeline.stages.handles import ModelFiles, Samples
+from orchestrator.pipeline.stages.handles import Samples
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Setup
 from orchestrator.samples.locate import output_files
@@ -30,7 +26,8 @@ class Outputs:
             return self._engines.run(engine, samples, "reference", samples.role).input("outputs")
         if settings.outputs and samples.role == "validation":
             return inputs.stored_outputs("reference", output_files(settings.outputs, inputs.loaded.base))
-        task = reference.task(self._reference_model, samples, [spec.name for spec in inputs.interface.outputs])
+        model = inputs.models.reference(samples)
+        task = reference.task(model, samples, [spec.name for spec in inputs.interface.outputs])
         return self._scheduler.run(task, samples.role).input("outputs")
 
     def emulate(self, graph: Graph, samples: Samples, stage: str, slot: str | None) -> Input | str:
@@ -40,18 +37,3 @@ class Outputs:
 
     def compare(self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:
         return self._scheduler.run(compare.task(stage, outputs, expected, samples, self._inputs.metrics), slot).result
-
-    @cached_property
-    def _reference_model(self) -> ModelFiles:
-        if other := self._inputs.recipe.reference.model:
-            return self._inputs.named_model(other, None, "reference", "model")
-        facts = self._inputs.facts
-        if facts.low_precision_nodes or (facts.quantised and self._plans.policy.default == "as-is"):
-            low = facts.low_precision_nodes
-            what = f"computes {listing(low, 3)} in low precision" if low else "is quantised"
-            raise InputError(
-                f"{self._inputs.model.label} {what} already, so it cannot be its own reference.",
-                "Name the FP32 export under `reference.model`, or stored outputs under `reference.outputs`.",
-                code="reference-required",
-            )
-        return self._inputs.model

@@ -51,6 +51,10 @@ class ModelSource(Section):
     """Shape ranges of dynamic inputs; a list gives several profiles. Default: the range that the samples span."""
     values: dict[str, ValueRange] = {}
     """Value ranges of inputs that hold shapes. Default: the range that the samples span."""
+    freeze: dict[str, bool | int | float | list[Any]] = {}
+    """Inputs that become constants, each with its value. The engine no longer takes them."""
+    repair: bool = True
+    """Rewrite what the target's TensorRT refuses. `false` hands it the operators as exported."""
 
     @field_validator("sha256")
     @classmethod

@@ -18,15 +18,22 @@ class Policy(Record):
 
     default: Precision | Literal["as-is"] = "fp16"
     unquantised: FloatType = "fp16"
-    io: Literal["keep", "fp16"] = "keep"
+    io: Literal["keep", "fp16"] | dict[str, Literal["keep", "fp16"]] = "keep"
+    """For all inputs and outputs, or by their names and patterns."""
     fuse_layernorm: bool = True
     weak: bool = False
     """Lower to layer constraints on an FP32 network, not to types in the graph."""
+    dla: bool = False
 
     @property
     def base(self) -> Precision | Literal["as-is"]:
         """The type of a node that nothing singles out and that is not quantised."""
         return self.unquantised if self.default in QUANTISED else self.default
+
+    @property
+    def implicit_int8(self) -> bool:
+        """Whether INT8 comes from a calibration cache. TensorRT may then use it for any layer that has scales."""
+        return self.dla and self.weak
 
 
 class Choice(Record):
@@ -66,15 +73,28 @@ class Plan(Record):
             return default in self.precisions().values()
         return default in ("fp32", "as-is") or self.computes_low()
 
+    def types(self) -> set[Precision]:
+        """Those that the graph uses. Under weak typing each is a builder flag, which holds for every free layer."""
+        types = {kind for name, choice in self.nodes.items() for kind in (self.float_type(name), choice.precision)}
+        io = self.policy.io
+        halves = "fp16" in (io.values() if isinstance(io, dict) else [io])
+        on_dla = self.policy.dla and self.policy.default != "fp32"
+        return types | {"fp16"} if self.policy.weak and (halves or on_dla) else types
+
     def pins(self) -> dict[str, Precision]:
         """Layer constraints for weak typing.
 
-        Nodes in the default type stay free: TensorRT fails a build that pins a type for which it has no kernel.
+        FP32 nodes are pinned whenever a flag would let them be narrower. Nodes in a narrower default type stay free:
+        TensorRT fails a build that pins a type for which it has no kernel.
         """
+        types = self.types()
+        narrower = bool(types & {"fp16", "bf16"})
+        may_be_int8 = self.policy.implicit_int8 and "int8" in types
         pinned: dict[str, Precision] = {}
         for name, choice in self.nodes.items():
-            singled_out = choice.origin == "override" or choice.precision != self.policy.base
-            if singled_out and choice.precision not in QUANTISED:
+            differs = narrower if choice.precision == "fp32" else choice.precision != self.policy.base
+            chosen = choice.origin == "override" or (may_be_int8 and choice.origin == "search")
+            if (differs or chosen) and choice.precision not in QUANTISED:
                 pinned[self.fused.get(name, name)] = choice.precision
         return pinned
 

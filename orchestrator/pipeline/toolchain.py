@@ -51,9 +51,24 @@ def choose_setup(recipe: Recipe, hosts: Sequence[Host]) -> Setup:
     setups = [_setup(recipe, host) for host in hosts]
     setup = max(setups, key=lambda setup: (setup.on_target, setup.builder is not None, setup.runner is not None))
     check_support(setup.gpu, precisions(recipe), setup.kind, setup.version)
-    if recipe.builder.dla and setup.gpu and not setup.gpu.dla:
-        raise InputError(f"{setup.gpu.name} has no DLA.", "Remove `builder.dla`.", code="unsupported-target")
+    if recipe.builder.dla:
+        _check_dla(recipe, setup)
     return setup
+
+
+def _check_dla(recipe: Recipe, setup: Setup) -> None:
+    if setup.gpu and not setup.gpu.dla:
+        raise InputError(f"{setup.gpu.name} has no DLA.", "Remove `builder.dla`.", code="unsupported-target")
+    settings, dla = recipe.precision, recipe.builder.dla
+    default = "fp32" if settings.mode == "fp32" else settings.default
+    if default not in ("fp16", "int8", "as-is"):
+        fix = "Use `precision.default: fp16` or `int8` in another mode than fp32, or remove `builder.dla`."
+        message = f"A DLA computes in FP16 and INT8, and has no {default.upper()}."
+        raise InputError(message, fix, code="unsupported-precision")
+    others = sorted({rule.precision.upper() for rule in settings.overrides} - {"FP16", "INT8"})
+    if others and dla and not dla.gpu_fallback:
+        message = f"A DLA has no {others[0]}, which an override asks for, and the GPU may not take over."
+        raise InputError(message, "Set `builder.dla.gpu_fallback: true`.", code="unsupported-precision")
 
 
 def precisions(recipe: Recipe) -> set[Precision]:
@@ -88,7 +103,8 @@ def _setup(recipe: Recipe, host: Host) -> Setup:
         kind, version = used.kind, used.version
     on_target = bool(builder and runner and gpu and here and _is_target(gpu, here))
     major = _release(version)[:1]
-    weak = kind == "tensorrt" and bool(major) and major <= ((10,) if recipe.precision.mode == "weak-fp16" else (8,))
+    wants_weak = recipe.precision.mode == "weak-fp16" or recipe.builder.dla is not None
+    weak = kind == "tensorrt" and bool(major) and major <= ((10,) if wants_weak else (8,))
     findings = _lowering_findings(recipe, kind, version, weak) + _refusals(host, installed, runner)
     if builder is None:
         findings.append(_skipped(host, gpu, kind, version))
@@ -99,6 +115,9 @@ def _setup(recipe: Recipe, host: Host) -> Setup:
         unquantised = "fp32"
         message = f"On this GPU, {_title(kind, version)} overflows with INT8 between FP16 tensors, so FP32 is used."
         findings.append(Finding(code="unquantised-fp32", severity="info", message=message))
+    if recipe.builder.dla:
+        unquantised = "fp16"
+        findings += _dla_findings(recipe, kind, version)
     return Setup(host, gpu, kind, version, builder, runner, on_target, weak, unquantised, findings)
 
 
@@ -155,9 +174,21 @@ def _lowering_findings(recipe: Recipe, kind: RuntimeKind | None, version: str | 
         message = f"Only TensorRT 8 and 10 have weak typing. For {_title(kind, version)}, the plan is a typed graph."
         return [Finding(code="lowered-to-typed-graph", severity="info", message=message)]
     if mode == "strongly-typed" and weak:
-        message = f"{_title(kind, version)} has no strong typing, so the plan is lowered to layer constraints."
+        lacks = "has no strong typing" + (" on a DLA" if recipe.builder.dla else "")
+        message = f"{_title(kind, version)} {lacks}, so the plan is lowered to layer constraints."
         return [Finding(code="lowered-to-constraints", severity="info", message=message)]
     return []
+
+
+def _dla_findings(recipe: Recipe, kind: RuntimeKind | None, version: str | None) -> list[Finding]:
+    findings, release = [], _release(version)
+    if "int8" in precisions(recipe) and recipe.precision.unquantised != "fp16":
+        message = "A DLA has no FP32, so the nodes that are not quantised are FP16."
+        findings.append(Finding(code="unquantised-fp16", severity="info", message=message))
+    if kind == "tensorrt" and (10, 8) <= release < (11, 4, 1)[: len(release)]:
+        message = f"NVIDIA lists no DLA support for {_title(kind, version)}."
+        findings.append(Finding(code="dla-release", message=message, fix="Use 10.7 or earlier, or 11.4.1."))
+    return findings
 
 
 def _refusals(host: Host, installed: Sequence[Runtime], runner: Builder | None) -> list[Finding]:

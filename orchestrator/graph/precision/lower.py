@@ -5,7 +5,9 @@ import onnx_ir as ir
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.precision.casts import apply_types
 from orchestrator.graph.precision.fuse_layernorm import SPELLED_OUT, fuse_layernorms
+from orchestrator.graph.precision.parser_words import drop_linear_modes
 from orchestrator.graph.quantise.balance import balance_channels
+from orchestrator.graph.quantise.implicit import attach_scales
 from orchestrator.graph.quantise.pairs import insert_pairs
 from orchestrator.graph.quantise.scales import Scales
 from orchestrator.graph.quantise.sites import Sites, find_sites
@@ -18,7 +20,10 @@ def typed_graph(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir
 
 
 def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
-    """The graph for weak typing: FP32 with the same Q/DQ pairs. The plan travels beside it as layer constraints."""
+    """The graph for weak typing: FP32 with the same Q/DQ pairs, or for a DLA with scales in their place.
+
+    The plan travels beside it as layer constraints.
+    """
     if plan.policy.default == "as-is":
         # The author's types stay, and quantised nodes get the FP32 scales that TensorRT 8 demands.
         types = plan.model_copy(update={"policy": plan.policy.model_copy(update={"unquantised": "fp32"})})
@@ -26,7 +31,12 @@ def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> i
         # Nodes that cannot be FP32 are the author's own Casts, which the rewrite leaves as they are.
         nodes = {name: Choice(precision="fp32") for name in plan.nodes}
         types = plan.model_copy(update={"nodes": nodes, "clamps": {}})
-    return _lower(model, types, find_sites(model, plan), scales)
+    if not plan.policy.implicit_int8:
+        return _lower(model, types, find_sites(model, plan), scales)
+    _lower(model, types, {}, None)
+    if scales is not None and "int8" in plan.types():
+        attach_scales(model, plan, scales)
+    return model
 
 
 def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> ir.Model:
@@ -36,6 +46,7 @@ def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> 
         fuse_layernorms(model, set(plan.fused.values()))
     apply_types(model, plan)
     insert_pairs(model, sites, scales)
+    drop_linear_modes(model)
     _drop_notes(model)
     return model
 

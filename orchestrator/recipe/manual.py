@@ -4,6 +4,8 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from orchestrator.recipe.spellings import as_list
+
 Schema = dict[str, Any]
 _INTRODUCTION = """\
 # Recipe reference
@@ -84,7 +86,7 @@ class _Page:
             return f"list of {self._inner(form['items'])}" if "items" in form else "list"
         if isinstance(form.get("additionalProperties"), dict):
             return f"{self._inner(form['additionalProperties'])} by name"
-        kinds = form["type"] if isinstance(form["type"], list) else [form["type"]]
+        kinds = as_list(form.get("type", "value"))
         return " or ".join(_WORDS.get(kind, str(kind)) for kind in kinds)
 
     def _inner(self, schema: Schema) -> str:

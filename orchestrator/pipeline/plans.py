@@ -34,6 +34,7 @@ class Plans:
             io=settings.io,
             fuse_layernorm=settings.fuse_layernorm and setup.has_layernorm,
             weak=setup.weak,
+            dla=self._recipe.builder.dla is not None,
         )
         self.quantised = bool(precisions(self._recipe) & set(QUANTISED))
 
@@ -86,7 +87,7 @@ class Plans:
     def scales(self, rewrites: Sites, slot: str | None = "") -> Done[Notes]:
         settings, inputs = self._recipe.calibration, self._inputs
         cache = inputs.file(settings.cache, "calibration", "cache") if settings.cache else None
-        params = calibrate.Params(settings.method, settings.percentile, rewrites)
+        params = calibrate.Params(settings.method, settings.percentile, rewrites, self.policy.implicit_int8)
         task = calibrate.task(inputs.prepared.input(), params, inputs.samples("calibration"), cache)
         return self._scheduler.run(task, slot)
 

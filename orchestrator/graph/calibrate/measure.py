@@ -17,7 +17,7 @@ from orchestrator.graph.quantise.balance import balancing_source, choose_balance
 from orchestrator.graph.quantise.scales import Scales, TensorScale, read_calibration_cache
 from orchestrator.graph.quantise.sites import calibrated_tensors
 from orchestrator.graph.tidy import remove_unused
-from orchestrator.graph.values import name_of
+from orchestrator.graph.values import name_of, precision_of
 from orchestrator.samples.store import Tensors
 
 ENOUGH_SAMPLES = 32
@@ -32,17 +32,26 @@ def calibrate(
     percentile: float = 99.99,
     progress: Progress = silent,
     cache: Path | None = None,
+    *,
+    every_tensor: bool = False,
 ) -> tuple[Scales, list[Finding]]:
-    """Consume a prepared model. `cache` is a TensorRT calibration cache, whose scales win where it has them."""
+    """Consume a prepared model. `cache` is a TensorRT calibration cache, whose scales win where it has them.
+
+    `every_tensor` is for INT8 without Q/DQ nodes, where a layer needs the scales of all that it reads and writes.
+    """
     cached = read_calibration_cache(cache) if cache else {}
     watched = calibrated_tensors(model)
+    if every_tensor and watched:
+        ends = [*model.graph.inputs, *(value for node in model.graph for value in node.outputs)]
+        watched = {value: watched.get(value, []) for value in ends if precision_of(value)}
     readers = {name_of(value): nodes for value, nodes in watched.items()}
     if not readers:
         return Scales(tensors={}, method=method), []
     # TensorRT writes a scale of zero for a tensor that it saw no values of.
     taken = {name: cached[name] for name in readers if cached.get(name)}
     # The other methods, and a cache, name the range outright.
-    balanced = {name_of(value) for value in watched if method == "mse" and balancing_source(value)} - set(taken)
+    balancing = method == "mse" and not every_tensor
+    balanced = {name_of(value) for value in watched if balancing and balancing_source(value)} - set(taken)
     histograms, samples = _measure(model, {name: name in balanced for name in readers}, feeds(), progress)
     tensors = {}
     for name, histogram in histograms.items():

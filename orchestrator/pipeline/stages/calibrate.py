@@ -10,6 +10,7 @@ class Params(NamedTuple):
     method: Literal["minmax", "percentile", "entropy", "mse"]
     percentile: float
     rewrites: dict[str, list[str]]
+    every_tensor: bool = False
 
 
 def task(prepared: Input, params: Params, samples: Samples, cache: Input | None) -> Task[Notes]:

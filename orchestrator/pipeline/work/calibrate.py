@@ -16,6 +16,7 @@ def run(job: Job[Params]) -> Notes:
         job.params.percentile,
         job.progress,
         job.files.get("cache"),
+        every_tensor=job.params.every_tensor,
     )
     found.save(job.out / "scales.json")
     return Notes(findings=findings)

@@ -1,7 +1,7 @@
 """Compares a candidate's outputs with the reference's, one sample at a time."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import repeat
@@ -15,6 +15,7 @@ from orchestrator.accuracy.metrics import masks
 from orchestrator.accuracy.metrics.catalogue import METRICS, Metric
 from orchestrator.accuracy.metrics.custom import UserMetric
 from orchestrator.accuracy.metrics.errors import ErrorCounts, Errors
+from orchestrator.accuracy.metrics.lengths import common_part
 from orchestrator.accuracy.metrics.pair import Pair
 from orchestrator.accuracy.pictures import draw
 from orchestrator.core.errors import InputError
@@ -32,9 +33,17 @@ class _Sample(NamedTuple):
     reference: Tensors
     candidate: Tensors
     inputs: Tensors
+    step: int | None = None
 
     def is_faulty(self, name: str) -> bool:
         return name in self.reference and _find_fault(name, self) is not None
+
+    def cut(self, name: str) -> "_Sample":
+        """With that output cut to the shorter side's length."""
+        if name not in self.candidate:
+            return self
+        ours, theirs = common_part(self.reference[name], self.candidate[name])
+        return self._replace(reference=self.reference | {name: ours}, candidate=self.candidate | {name: theirs})
 
 
 class _Fault(NamedTuple):
@@ -52,17 +61,19 @@ def compare(
     base: Path,
     *,
     pictures: bool = True,
+    steps: Sequence[int] = (),
 ) -> Comparison:
     """Measure every output of the reference. `parameters` come from `metric_parameters`; scripts lie under `base`."""
     needs_inputs = any("input" in values.get("mask", {}) for values in parameters.values())
     tallies: dict[str, _Tally] = {}
     # Dividing by zero and subtracting infinities are expected here, and their results are dealt with.
     with np.errstate(all="ignore"):
-        for sample in _samples(labels, reference, candidate, inputs if needs_inputs else repeat({}, len(labels))):
+        samples = _samples(labels, reference, candidate, inputs if needs_inputs else repeat({}, len(labels)))
+        for index, sample in enumerate(samples):
             for name in sample.reference:
                 if name not in tallies:
                     tallies[name] = _Tally(name, parameters.get(name, {}), base)
-                tallies[name].add(sample)
+                tallies[name].add(sample._replace(step=steps[index]) if steps else sample)
         drawn = _draw_worst(tallies) if pictures else {}
     outputs = {name: tally.result(drawn.get(name)) for name, tally in tallies.items()}
     return Comparison(outputs=outputs, samples=len(labels))
@@ -83,7 +94,7 @@ def _samples(labels: Sequence[str], *sources: Iterable[Tensors]) -> Iterator[_Sa
             if (part := next(stream, None)) is None:
                 raise InputError(f"There are {len(labels)} samples, but {what} for only {index}.", fix)
             parts.append({name: _as_numbers(name, value) for name, value in part.items()})
-        yield _Sample(label, *parts)
+        yield _Sample(label, parts[0], parts[1], parts[2])
     for what, stream in streams.items():
         if next(stream, None) is not None:
             raise InputError(f"There are {len(labels)} samples, but {what} for more.", fix)
@@ -156,38 +167,52 @@ class _Tally:
         self._fault: _Fault | None = None
         self._had_elements = False
         self._coverage: Counter[str] = Counter()
+        self._any_length = "max_length_diff" in parameters.get("metrics", ())
+        self._misshapen = 0
+        self._by_step: dict[str, dict[int, float]] = defaultdict(dict)
 
     @property
     def relative_error(self) -> float:
         return math.inf if self._fault else self._worst.get("rel_l2", (0.0, ""))[0]
 
-    def add(self, sample: _Sample) -> None:
+    def add(self, whole: _Sample) -> None:
+        sample = whole.cut(self.name) if self._any_length else whole
         expected = sample.reference[self.name]
         if fault := _find_fault(self.name, sample):
-            if self._fault is None:
+            self._misshapen += fault.kind == "shape"
+            self._note_step(sample.step, dict.fromkeys([*self._by_step, "max_abs"], math.nan))
+            if self._fault is None or (self._fault.kind, fault.kind) == ("shape", "finite"):
                 self._fault = fault
                 self.worst_pair = (expected, sample.candidate.get(self.name, np.empty(0)), sample.label)
             return
         try:
-            values = self._measure(sample)
+            values = self._measure(sample, whole)
         except InputError as error:
             raise InputError(f"Output '{self.name}' on {sample.label}: {error.message}", error.fix) from error
         if self._fault is None and self._is_worse("mean_abs", values["mean_abs"]):
             # Copied, because a runner may write its next result into the same buffer.
             self.worst_pair = (expected.copy(), sample.candidate[self.name].copy(), sample.label)
+        self._note_step(sample.step, values)
         for key in self._averaged.keys() & values.keys():
             self._averaged[key].append(values.pop(key))
         self._worst |= {key: (value, sample.label) for key, value in values.items() if self._is_worse(key, value)}
 
+    def _note_step(self, step: int | None, values: Mapping[str, float]) -> None:
+        if step is not None:
+            for key, value in values.items():
+                seen = self._by_step[key]
+                if step not in seen or self._exceeds(key, value, seen[step]):
+                    seen[step] = value
+
     def _is_worse(self, metric: str, value: float) -> bool:
-        if metric not in self._worst:
-            return True
-        worst = self._worst[metric][0]
+        return metric not in self._worst or self._exceeds(metric, value, self._worst[metric][0])
+
+    def _exceeds(self, metric: str, value: float, worst: float) -> bool:
         if not (math.isfinite(value) and math.isfinite(worst)):
             return math.isfinite(worst)
         return value < worst if metric in self._more_is_better else value > worst
 
-    def _measure(self, sample: _Sample) -> dict[str, float]:
+    def _measure(self, sample: _Sample, whole: _Sample) -> dict[str, float]:
         expected, actual = sample.reference[self.name], sample.candidate[self.name]
         keep = np.asarray(np.isfinite(expected))
         selected = expected.size
@@ -205,7 +230,7 @@ class _Tally:
         )
         if errors.size:
             self._magnitudes.append((errors.reference_max_abs, errors.reference_mean_abs))
-        pair = Pair(self.name, expected, actual, keep, errors, sample.reference, sample.candidate, sample.is_faulty)
+        pair = Pair(self.name, expected, actual, keep, errors, whole.reference, whole.candidate, sample.is_faulty)
         values: dict[str, float] = {}
         for function, needs_elements in self._functions:
             if errors.size or not needs_elements:
@@ -229,12 +254,16 @@ class _Tally:
     def result(self, pictures: Pictures | None) -> OutputError:
         values = {key: value for key, (value, _) in self._worst.items()}
         values |= {key: math.fsum(each) / len(each) for key, each in self._averaged.items() if each}
-        metrics = {key: value if math.isfinite(value) else None for key, value in values.items()}
+        metrics = {key: _finite(value) for key, value in values.items()}
         samples = {key: label for key, (_, label) in self._worst.items()}
-        if self._fault:
+        # A sample of another shape says nothing about the numbers of the others. NaN does.
+        if self._fault and (self._fault.kind == "finite" or not values):
             metrics = dict.fromkeys([*(row.name for row in self._metrics if row.reads == "errors"), *metrics])
             samples = dict.fromkeys(metrics, self._fault.sample or "")
         fault = self._fault or self._find_gap()
+        if fault and fault.kind == "shape" and self._misshapen > 1:
+            fault = fault._replace(message=f"{fault.message} So it is on {self._misshapen - 1:,} more.")
+        steps = range(1 + max((max(seen) for seen in self._by_step.values()), default=-1))
         return OutputError(
             metrics=metrics,
             worst_samples=samples,
@@ -246,4 +275,9 @@ class _Tally:
             histogram=self._counts.histogram(),
             pictures=pictures,
             coverage=None if self._fault else Coverage(**self._coverage),
+            by_step={key: [_finite(seen.get(n, math.nan)) for n in steps] for key, seen in self._by_step.items()},
         )
+
+
+def _finite(value: float) -> float | None:
+    return value if math.isfinite(value) else None

@@ -1,45 +1,35 @@
 """Turns thresholds and measurements into checks. A cached run needs this, so it imports nothing slow."""
 
-import difflib
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from orchestrator.accuracy.metrics.catalogue import METRICS, Bound, plain_ratio
-from orchestrator.core.errors import InputError
-from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Check, Comparison, Latency, OutputError
 from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.recipe.acceptance import Acceptance, OutputGate
+from orchestrator.recipe.patterns import by_name, require, unknown
 
 
 def gates_for(acceptance: Acceptance, interface: Interface) -> dict[str, OutputGate]:
     """The gate of each output that has one, in the model's order."""
+    names = [spec.name for spec in interface.outputs]
+    require(acceptance.outputs, names, "output", "acceptance.outputs")
     for name, gate in acceptance.outputs.items():
         key = f"acceptance.outputs.{name}"
-        if name != "*":
-            _require(name, interface.outputs, "output", "acceptance.outputs")
         if gate.mask:
             _require(gate.mask.input, interface.inputs, "input", f"{key}.mask")
             _require(gate.mask.output, interface.outputs, "output", f"{key}.mask")
         if gate.boxes:
             for other in (gate.boxes.logits, gate.boxes.scores, gate.boxes.labels):
                 _require(other, interface.outputs, "output", f"{key}.boxes")
-    rest = acceptance.outputs.get("*")
-    gates = {spec.name: acceptance.outputs.get(spec.name, rest) for spec in interface.outputs}
-    return {name: gate for name, gate in gates.items() if gate is not None}
+    return by_name(acceptance.outputs, names)
 
 
 def _require(name: str | None, specs: Sequence[TensorSpec], kind: str, key: str) -> None:
     names = [spec.name for spec in specs]
-    if name is None or name in names:
-        return
-    nearest = difflib.get_close_matches(name, names, n=len(names) or 1, cutoff=0)
-    raise InputError(
-        f"{key} names the {kind} '{name}', which the model does not have.",
-        f"Use one of its {kind}s, nearest first: {listing(nearest, 8)}.",
-        code=f"unknown-{kind}",
-    )
+    if name is not None and name not in names:
+        raise unknown(name, names, kind, key)
 
 
 def metric_parameters(gates: Mapping[str, OutputGate]) -> dict[str, Any]:

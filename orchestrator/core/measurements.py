@@ -52,6 +52,8 @@ class OutputError(Record):
     histogram: Histogram | None = None
     pictures: Pictures | None = None
     coverage: Coverage | None = None
+    by_step: dict[str, list[float | None]] = {}
+    """With `validation.feedback`: by metric, the worst value at each step of the sequences."""
 
     @property
     def unjudged(self) -> bool:

@@ -46,6 +46,10 @@ class SampleInfo(Record):
     shapes: dict[str, list[int]]
     values: dict[str, list[int]] = {}
     """The contents of integer inputs of rank 0 or 1 with at most 8 elements, which may be shape tensors."""
+    step: int | None = None
+    """With `validation.feedback`: how many steps of its sequence come before it."""
+    parts: list[str] = []
+    """The labels of the samples that `batch` joined into this one."""
 
 
 class Overlap(Record):
@@ -58,3 +62,8 @@ class SampleIndex(Record):
 
     samples: list[SampleInfo]
     random: bool = False
+
+    @property
+    def steps(self) -> list[int]:
+        """Empty unless the samples are steps."""
+        return [info.step for info in self.samples if info.step is not None]

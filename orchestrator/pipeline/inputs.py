@@ -1,6 +1,7 @@
 """The stages that bring in what a recipe names: its model, its samples and its stored outputs."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Literal
@@ -8,10 +9,11 @@ from typing import Literal
 from orchestrator.accuracy.gate import gates_for, metric_files, metric_parameters
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
-from orchestrator.core.tensors import Interface, Profile
+from orchestrator.core.tensors import Interface, Profile, SampleInfo
 from orchestrator.graph.outline import ModelFacts
+from orchestrator.pipeline.dims import spelled_out, with_dims
 from orchestrator.pipeline.models import Models
-from orchestrator.pipeline.profiles import complete_profiles, stated_profiles
+from orchestrator.pipeline.profiles import stated_profiles
 from orchestrator.pipeline.scheduler import Done, Scheduler
 from orchestrator.pipeline.stages import samples as sampling
 from orchestrator.pipeline.stages.handles import Metrics, ModelFiles, Samples
@@ -20,7 +22,9 @@ from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe
 from orchestrator.recipe.paths import resolve
+from orchestrator.recipe.patterns import require
 from orchestrator.recipe.sources import SampleSource
+from orchestrator.samples.feedback import Feedback, find_links
 from orchestrator.samples.locate import Split, source_files
 
 Role = Literal["calibration", "validation"]
@@ -67,11 +71,31 @@ class Inputs:
 
     @cached_property
     def gates(self) -> dict[str, OutputGate]:
-        try:
+        with self.blaming("acceptance", "outputs"):
             return gates_for(self.recipe.acceptance, self.interface)
+
+    @contextmanager
+    def blaming(self, *key: str | int) -> Iterator[None]:
+        """Begin any error with the place of this key in the recipe."""
+        try:
+            yield
         except InputError as error:
-            place = self.loaded.where(["acceptance", "outputs"])
-            raise InputError(f"{place}: {error.message}", error.fix, code=error.code) from None
+            raise InputError(f"{self.loaded.where(key)}: {error.message}", error.fix, code=error.code) from None
+
+    @cached_property
+    def feedback(self) -> Feedback | None:
+        settings = self.recipe.validation
+        with self.blaming("validation", "feedback"):
+            links = find_links(settings.feedback, self.interface)
+        return Feedback(links=links, steps=settings.steps) if links else None
+
+    def check_names(self) -> None:
+        """Before any slow stage, so that a mistyped name costs no time."""
+        _ = self.metrics, self.feedback
+        if isinstance(types := self.recipe.precision.io, dict):
+            specs = (*self.interface.inputs, *self.interface.outputs)
+            with self.blaming("precision", "io"):
+                require(types, [spec.name for spec in specs if "float" in spec.dtype], "float tensor", "precision.io")
 
     @cached_property
     def metrics(self) -> Metrics:
@@ -80,12 +104,18 @@ class Inputs:
 
     @cached_property
     def stated_profiles(self) -> list[Profile]:
-        return stated_profiles(self.recipe.model, self.interface, self.loaded.where(["model", "shapes"]))
+        key = ("model", "dims" if self.recipe.model.dims else "shapes")
+        with self.blaming(*key):
+            model = spelled_out(self.recipe.model, self.interface)
+        return stated_profiles(model, self.interface, self.loaded.where(key))
+
+    def _completed(self, infos: Sequence[SampleInfo]) -> list[Profile]:
+        return with_dims(self.recipe.model, self.stated_profiles, self.interface, infos)
 
     @cached_property
     def profiles(self) -> list[Profile]:
         infos = [*self.samples("calibration").contents.samples, *self.samples("validation").contents.samples]
-        return self.models.runnable(complete_profiles(self.stated_profiles, self.interface, infos), infos)
+        return self.models.runnable(self._completed(infos), infos)
 
     @property
     def one_sample_set(self) -> bool:
@@ -101,13 +131,11 @@ class Inputs:
 
     def source_key(self, role: Role) -> sampling.Identity:
         source, split = self.source(role)
-        try:
+        with self.blaming(role if getattr(self.recipe, role).samples else _OTHER[role], "samples"):
             files = self.inputs(source_files(source, self.loaded.base))
-        except InputError as error:
-            place = self.loaded.where([role if getattr(self.recipe, role).samples else _OTHER[role], "samples"])
-            raise InputError(f"{place}: {error.message}", error.fix, code=error.code) from None
         paths = {"files": True, "depends": True, "inputs": {"__all__": {"files"}}}
         settings = source.model_dump(mode="json", exclude_defaults=True, exclude=paths)  # type: ignore[arg-type]
+        settings |= self.recipe.validation.model_dump(exclude_defaults=True, include={"feedback", "steps"})
         return sampling.Identity(settings, split, files)
 
     def samples(self, role: Role) -> Samples:
@@ -115,6 +143,8 @@ class Inputs:
         if role not in self._samples:
             source, base = self.source(role)[0], self.loaded.base
             task = sampling.task(source, self.source_key(role), base, self.interface.inputs, self.stated_profiles)
+            if self.feedback:
+                task = sampling.as_steps(task, self.feedback, self.model)
             done = self.scheduler.run(task, role)
             self._samples[role] = Samples(role, done.input("samples"), done.result)
         return self._samples[role]
@@ -124,9 +154,7 @@ class Inputs:
         """Those of the dynamic inputs: as the recipe states them, or those of the middle calibration sample."""
         if not any(spec.dynamic for spec in self.interface.inputs):
             return {}
-        profile = complete_profiles(self.stated_profiles, self.interface, self.samples("calibration").contents.samples)[
-            0
-        ]
+        profile = self._completed(self.samples("calibration").contents.samples)[0]
         return {name: span.opt for name, span in profile.shapes.items()}
 
     @cached_property

@@ -11,6 +11,8 @@ TOLERANCE = "atol_rtol"
 """The metric behind `atol` and `rtol`: how many times wider they would have to be for the output to pass."""
 EXACT_DB = 300.0
 """Stands for the infinite SNR and PSNR of an exact match, which JSON cannot hold."""
+_FREE_NAMES = {"atol", "rtol", "max_kl", "max_length_diff", "max_length_rel"}
+"""Keys that a custom metric may be named after. Release 0.1.0 allowed every name that it did not use itself."""
 
 
 class Uses:
@@ -110,7 +112,7 @@ class CustomMetric(Section):
             raise ValueError("write `function` as `file.py:function`")
         if (self.max is None) == (self.min is None):
             raise ValueError("a custom metric needs either `max` or `min`")
-        if self.name in {*THRESHOLDS, TOLERANCE} - {"atol", "rtol"}:
+        if self.name in {*THRESHOLDS, TOLERANCE} - _FREE_NAMES:
             raise ValueError(f"`{self.name}` is a built-in metric; give the function another name")
         return self
 
@@ -173,8 +175,14 @@ class OutputGate(Section):
     """Limit on the mean end-point error of a flow field."""
     max_epe: Annotated[Limit | None, Uses("axis")] = None
     """Limit on the largest end-point error of a flow field."""
+    max_kl: Annotated[Limit | None, Uses("axis")] = None
+    """Limit on the KL divergence, in nats, between the softmax of the two sides' logits at the worst position."""
     axis: int | None = None
-    """The axis of classes or flow components. Default: the last for top-k, 1 for mIoU, the one of size 2 for flow."""
+    """The axis of classes or flow components. Default: the last, but 1 for mIoU and the one of size 2 for flow."""
+    max_length_diff: Limit | None = None
+    """Lets the output be longer or shorter by so many elements, along one axis. The common start is compared."""
+    max_length_rel: Limit | None = None
+    """The same, as a share of the reference's length."""
     min_box_agreement: Annotated[Share | None, Uses("boxes")] = None
     """Least share of confident boxes, of both sides, that have a partner on the other. Needs `boxes`."""
     boxes: Boxes | None = None
@@ -205,6 +213,8 @@ class OutputGate(Section):
             raise ValueError("`mask` has no effect on boxes or custom metrics, and this gate has no other threshold")
         if len({metric.name for metric in self.custom}) < len(self.custom):
             raise ValueError("two custom metrics have the same function name")
+        if both := thresholds_set & {metric.name for metric in self.custom} - {"atol", "rtol"}:
+            raise ValueError(f"`{both.pop()}` is both a key here and a custom metric; give the function another name")
         return self
 
 
@@ -231,7 +241,7 @@ class Acceptance(Section):
     allow_exact: bool = False
     """Judge outputs from `--outputs` that equal the reference's, where they would be refused as a copy of it."""
     outputs: dict[str, OutputGate] = {}
-    """Thresholds by output name; at least one. `*` stands for every output not named."""
+    """Thresholds by output name or pattern. An exact name wins, and then the longer pattern."""
     max_latency_ms: Positive | None = None
     """Limit on the median GPU compute time."""
     min_speedup: Positive | None = None

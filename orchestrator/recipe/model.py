@@ -12,7 +12,7 @@ from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.gpus import find_gpu
 from orchestrator.recipe.names import check_name
-from orchestrator.recipe.shapes import Profiles, ValueRange
+from orchestrator.recipe.shapes import DimProfiles, Profiles, ValueRange
 from orchestrator.recipe.sources import SampleSource
 from orchestrator.recipe.spellings import PRECISION_ALIASES, ByteSize, PrecisionName, Spelled, Text, Texts, fold
 
@@ -47,8 +47,10 @@ class ModelSource(Section):
     """The model file's expected hash."""
     export: Export | None = None
     """A command that writes the model, in place of `path`. Runs code."""
+    dims: DimProfiles = []
+    """Size ranges by dimension name, for all inputs; a list gives several profiles. Default: what the samples span."""
     shapes: Profiles = []
-    """Shape ranges of dynamic inputs; a list gives several profiles. Default: the range that the samples span."""
+    """Shape ranges by input name or pattern, which win over `dims`; a list gives several profiles."""
     values: dict[str, ValueRange] = {}
     """Value ranges of inputs that hold shapes. Default: the range that the samples span."""
     freeze: dict[str, bool | int | float | list[Any]] = {}
@@ -70,6 +72,8 @@ class ModelSource(Section):
             raise ValueError("give exactly one of `path` and `export`")
         if self.sha256 is None and re.match("(?!hf:)[a-z][a-z0-9+]+://", self.path or "", re.IGNORECASE):
             raise ValueError("a model from a URL needs `sha256`, since the file there can change")
+        if min(len(self.dims), len(self.shapes)) > 1 and len(self.dims) != len(self.shapes):
+            raise ValueError(f"`dims` lists {len(self.dims)} profiles and `shapes` {len(self.shapes)}; make them agree")
         return self
 
 
@@ -148,6 +152,24 @@ def _rewrites(value: Any) -> Any:
 Rewrites = Annotated[Literal["auto", "none"] | list[str] | dict[str, list[str]], BeforeValidator(_rewrites)]
 
 
+def _io(value: Any) -> Any:
+    def spelled(word: Any) -> Any:
+        name = PRECISION_ALIASES.get(fold(word), fold(word)) if isinstance(word, str) else word
+        if name not in ("keep", "fp16"):
+            raise ValueError(f'expected keep or fp16, not {word!r}. To choose tensors, write {{"past.*": fp16}}')
+        return name
+
+    if isinstance(value, list) and all(isinstance(name, str) for name in value):
+        return dict.fromkeys(value, "fp16")
+    return {name: spelled(word) for name, word in value.items()} if isinstance(value, dict) else spelled(value)
+
+
+_IoType = Annotated[Literal["keep", "fp16"], _TYPES]
+IoTypes = Annotated[
+    _IoType | dict[str, _IoType], BeforeValidator(_io, json_schema_input_type=_IoType | dict[str, _IoType] | list[str])
+]
+
+
 class PrecisionSettings(Section):
     mode: Annotated[Literal["strongly-typed", "weak-fp16", "fp32"], _MODES] = "strongly-typed"
     """`strongly-typed` writes types into the graph. `weak-fp16` lets TensorRT 8.6 or 10 choose, as `--fp16` does."""
@@ -161,8 +183,8 @@ class PrecisionSettings(Section):
     """Limits on the search."""
     overrides: list[Override] = []
     """Rules that give nodes a type. All keys of a rule must match, later rules win, and the search keeps them."""
-    io: Annotated[Literal["keep", "fp16"], _TYPES] = "keep"
-    """`fp16` makes the engine's FP32 inputs and outputs FP16."""
+    io: IoTypes = "keep"
+    """`fp16` makes the engine's FP32 inputs and outputs FP16: all of them, or by name or pattern."""
     fuse_layernorm: bool = True
     """Replace a spelled-out LayerNorm with the single operator, where the target has it."""
     rewrites: Rewrites = "auto"
@@ -257,11 +279,25 @@ class Validation(Section):
     """Hold this share of the calibration samples out for validation, in place of `samples`."""
     seed: Annotated[int, Field(ge=0)] = 0
     """Seeds the split."""
+    feedback: dict[str, Text] = {}
+    """Outputs that become the next step's inputs, as `{"present.*": "past.*"}`. Each sample is then one step."""
+    steps: Annotated[int, Field(ge=2)] | None = None
+    """With `feedback`: start a new sequence after so many samples. Default: with each folder or new state."""
+
+    @field_validator("feedback")
+    @classmethod
+    def _stars_agree(cls, links: dict[str, str]) -> dict[str, str]:
+        for output, name in links.items():
+            if output.count("*") != name.count("*"):
+                raise ValueError(f"{output!r} and {name!r} need the same number of *, since each stands for its twin")
+        return links
 
     @model_validator(mode="after")
     def _is_one(self) -> "Validation":
         if self.samples is not None and self.split is not None:
             raise ValueError("`split` divides the calibration samples. Give it in place of `samples`, not with them")
+        if self.steps and not self.feedback:
+            raise ValueError("`steps` has no effect without `feedback`")
         return self
 
 
@@ -293,4 +329,7 @@ class Recipe(Section):
     def _has_samples(self) -> "Recipe":
         if self.calibration.samples is None and self.validation.samples is None:
             raise ValueError("the recipe has no samples. Add `validation: {samples: data/*.npz}`, or `calibration`")
+        sources = filter(None, (self.calibration.samples, self.validation.samples))
+        if self.validation.feedback and any(source.batch > 1 for source in sources):
+            raise ValueError("`batch` would join the steps of `validation.feedback`. Store each step as a batch")
         return self

@@ -49,12 +49,24 @@ def _shapes(value: Any) -> Span:
     return span
 
 
+def _sizes(value: Any) -> Span:
+    span = _shapes(value)
+    if len(span.min) != 1:
+        raise ValueError("a dimension takes one size, or {min: 1, opt: 4, max: 8}. Whole shapes go under `shapes`")
+    return span
+
+
 def _profiles(value: Any) -> Any:
     return [] if value == {} else as_list(value)
 
 
 ValueRange = Annotated[Span, BeforeValidator(_values, json_schema_input_type=Range | Shape)]
 ShapeRange = Annotated[Span, BeforeValidator(_shapes, json_schema_input_type=Range | Shape)]
+DimRange = Annotated[Span, BeforeValidator(_sizes, json_schema_input_type=Range | Shape)]
+DimProfiles = Annotated[
+    list[dict[str, DimRange]],
+    BeforeValidator(_profiles, json_schema_input_type=dict[str, DimRange] | list[dict[str, DimRange]]),
+]
 Profiles = Annotated[
     list[dict[str, ShapeRange]],
     BeforeValidator(_profiles, json_schema_input_type=dict[str, ShapeRange] | list[dict[str, ShapeRange]]),

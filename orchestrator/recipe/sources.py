@@ -107,7 +107,7 @@ class RandomData(Section):
     seed: Annotated[int, Field(ge=0)] = 0
     """The same seed gives the same samples."""
     ranges: dict[str, tuple[FiniteFloat, FiniteFloat]] = {}
-    """`[low, high]` by input name, both included. `*` stands for every input not named. Default: `[0, 1]`."""
+    """`[low, high]` by input name or pattern, both included. Default: `[0, 1]`."""
 
     @model_validator(mode="after")
     def _check_ranges(self) -> "RandomData":

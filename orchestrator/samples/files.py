@@ -16,7 +16,7 @@ from orchestrator.samples.fit import pick, typed, usual_shape
 from orchestrator.samples.grouping import by_folder, pair, read_test_data
 from orchestrator.samples.images import channels_last, read_image
 from orchestrator.samples.locate import IMAGE_SUFFIXES, RAW_SUFFIXES, sample_files
-from orchestrator.samples.pending import Pending, Piece, named
+from orchestrator.samples.pending import Pending, Piece, named, required
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,11 @@ class FileSamples:
                 yield Pending(label, partial(self._pieces, self._by_input(paths)))
 
     def _by_input(self, paths: Sequence[Path]) -> dict[str, Path]:
-        if len(self.specs) == 1:
-            return {self.specs[0].name: paths[0]}
         found = {path.stem: path for path in paths}
-        if missing := [spec.name for spec in self.specs if spec.name not in found]:
+        specs = required(self.specs, found)
+        if len(specs) == 1:
+            return {specs[0].name: paths[0]}
+        if missing := [spec.name for spec in specs if spec.name not in found]:
             raise InputError(
                 f"{paths[0]} holds one tensor, but the model has {len(self.specs)} inputs: "
                 f"nothing gives {listing(missing)}.",
@@ -77,7 +78,7 @@ class FileSamples:
         return path if len(given.files) == 1 and path.is_file() else None
 
     def _check_names(self) -> None:
-        names = [spec.name for spec in self.specs]
+        names = [spec.name for spec in required(self.specs, self.source.inputs)]
         if set(names) != set(self.source.inputs):
             raise InputError(
                 f"The samples give the inputs {listing(list(self.source.inputs), 8)}, "
@@ -86,7 +87,7 @@ class FileSamples:
             )
 
     def _pieces(self, paths: Mapping[str, Path]) -> dict[str, Piece]:
-        return {spec.name: self._piece(paths[spec.name], spec) for spec in self.specs}
+        return {spec.name: self._piece(paths[spec.name], spec) for spec in required(self.specs, paths)}
 
     def _piece(self, path: Path, spec: TensorSpec) -> Piece:
         how, suffix = self.source.for_input(spec.name), path.suffix.lower()

@@ -48,7 +48,7 @@ def usual_shape(spec: TensorSpec, profiles: Sequence[Profile], batch: int) -> li
     if shape is None or any(isinstance(size, str) for size in shape):
         raise InputError(
             f"Input '{spec.name}' is dynamic ({shown(spec.shape or '?')}), and raw or random data has no shape.",
-            "Give its min, opt and max under model.shapes, or the `shape` of raw files.",
+            "Give its range under model.dims or model.shapes, or the `shape` of raw files.",
         )
     return [int(size) for size in shape]
 
@@ -106,7 +106,7 @@ def _outside(info: SampleInfo, profile: Profile, origins: Mapping[str, str]) -> 
         if name in info.shapes and not within(info.shapes[name], span):
             return (
                 f"{origins[name]}: input '{name}' is {shown(info.shapes[name])}, "
-                f"outside the range {shown(span.min)} to {shown(span.max)} in model.shapes."
+                f"outside the range {shown(span.min)} to {shown(span.max)} in model.shapes or model.dims."
             )
     for name, span in profile.values.items():
         if name in info.values and not within(info.values[name], span):

@@ -3,8 +3,10 @@
 import hashlib
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
@@ -16,8 +18,12 @@ from orchestrator.samples.fit import check_profiles, describe
 from orchestrator.samples.loader import loader_samples
 from orchestrator.samples.locate import Split
 from orchestrator.samples.noise import random_samples
-from orchestrator.samples.pending import Pending
+from orchestrator.samples.pending import Pending, Piece, State, required
+from orchestrator.samples.sequences import Stepper
+from orchestrator.samples.steps import note_steps
 from orchestrator.samples.store import sample_path, write_tensors
+
+_T = TypeVar("_T")
 
 
 def write_samples(
@@ -29,19 +35,43 @@ def write_samples(
     split: Split | None = None,
 ) -> SampleIndex:
     """`profiles` are the ranges that the recipe states, and may be empty or leave inputs out."""
+    with _found(source, base, interface.inputs, profiles, folder) as samples:
+        if split:
+            samples = _side(samples, split, source.batch, f"samples, and there is only {samples[0].label}")
+        infos = []
+        for number, group in enumerate(_groups(samples, source.batch)):
+            rows = [(sample.label, sample.read()) for sample in group]
+            infos.append(_write_batch(rows, source.batch, interface.inputs, profiles, sample_path(folder, number)))
+    return SampleIndex(samples=infos, random=source.random is not None)
+
+
+def write_steps(source: SampleSource, base: Path, stepper: Stepper, folder: Path, split: Split | None) -> SampleIndex:
+    """The samples as steps of sequences. A split keeps each sequence whole."""
+    fed, infos = stepper.feedback.links.values(), list[SampleInfo]()
+    specs = [State(**dict(spec)) if spec.name in fed else spec for spec in stepper.specs]
+    with _found(source, base, specs, stepper.profiles, folder) as samples:
+        sequences = stepper.sequences(samples)
+        if split:
+            sequences = _side(sequences, split, 1, "sequences, and without `validation.steps` these steps make one")
+        for sequence in sequences:
+            for step, row in enumerate(stepper.completed(sequence)):
+                info = _write_batch([row], 1, specs, stepper.profiles, sample_path(folder, len(infos)))
+                infos.append(info.model_copy(update={"step": step}))
+    note_steps(folder, stepper.feedback.links, [index for index, info in enumerate(infos) if info.step == 0])
+    return SampleIndex(samples=infos, random=source.random is not None)
+
+
+@contextmanager
+def _found(
+    source: SampleSource, base: Path, specs: Sequence[TensorSpec], profiles: Sequence[Profile], folder: Path
+) -> Iterator[list[Pending]]:
     folder.mkdir(parents=True, exist_ok=True)
     # Beside the result, because the system's temporary folder is often memory.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        samples = list(islice(_find(source, base, interface.inputs, profiles, Path(scratch)), source.limit))
+        samples = list(islice(_find(source, base, specs, profiles, Path(scratch)), source.limit))
         if not samples:
             raise InputError(f"{source.loader or listing(source.files)} gives no samples.", "Provide at least one.")
-        if split:
-            samples = _side(samples, split, source.batch)
-        infos = [
-            _write_batch(group, source.batch, interface.inputs, profiles, sample_path(folder, number))
-            for number, group in enumerate(_groups(samples, source.batch))
-        ]
-    return SampleIndex(samples=infos, random=source.random is not None)
+        yield samples
 
 
 def _find(
@@ -51,17 +81,14 @@ def _find(
         return FileSamples(source, base, specs, profiles)
     check_keys_apply(source, [])
     if source.random:
-        return random_samples(source.random, specs, profiles, source.batch)
+        return random_samples(source.random, required(specs), profiles, source.batch)
     return loader_samples(source, base, specs, scratch)
 
 
-def _side(samples: list[Pending], split: Split, batch: int) -> list[Pending]:
+def _side(samples: list[_T], split: Split, batch: int, too_few: str) -> list[_T]:
     count = len(samples)
     if count < 2:
-        raise InputError(
-            f"validation.split needs at least 2 samples, and there is only {samples[0].label}.",
-            "Add samples, or remove the split.",
-        )
+        raise InputError(f"validation.split needs at least 2 {too_few}.", "Add samples, or remove the split.")
     step = batch if count % batch == 0 and count > batch else 1  # Whole batches stay whole on both sides.
     size = step * min(max(round(split.share * count / step), 1), count // step - 1)
     order = sorted(range(count), key=lambda number: hashlib.sha256(f"{split.seed}:{number}".encode()).digest())
@@ -74,12 +101,16 @@ def _groups(samples: list[Pending], batch: int) -> Iterator[list[Pending]]:
 
 
 def _write_batch(
-    group: list[Pending], batch: int, specs: Sequence[TensorSpec], profiles: Sequence[Profile], path: Path
+    rows: list[tuple[str, dict[str, Piece]]],
+    batch: int,
+    specs: Sequence[TensorSpec],
+    profiles: Sequence[Profile],
+    path: Path,
 ) -> SampleInfo:
-    rows = [sample.read() for sample in group]
-    pieces = {spec.name: join([row[spec.name] for row in rows], spec, batch) for spec in specs}
+    labels = [label for label, _ in rows]
+    pieces = {spec.name: join([row[spec.name] for _, row in rows], spec, batch) for spec in specs}
     tensors = {name: piece.array for name, piece in pieces.items()}
-    info = describe(listing([sample.label for sample in group], 2), tensors)
+    info = describe(listing(labels, 2), tensors).model_copy(update={"parts": labels if rows[1:] else []})
     fix = "Widen the range, or change the samples"
     fix += " with `resize` or `batch`." if any(piece.image_axes for piece in pieces.values()) else " or their `batch`."
     check_profiles(info, profiles, {name: piece.origin for name, piece in pieces.items()}, fix)

@@ -1,6 +1,6 @@
 """Runs plans on single samples in emulation, quickly, for the search and for diagnosis."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.emulation.session import CPU, open_session
 from orchestrator.graph.values import name_of
 from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.samples.steps import Roller
 from orchestrator.samples.store import Tensors, read_tensors, sample_path
 from orchestrator.search.blame import Blame, Observation, trace_blame, traced_tensors
 from orchestrator.search.candidate import Candidate
@@ -33,6 +34,19 @@ class JudgedSamples:
 
     def feed(self, index: int) -> Tensors:
         return read_tensors(sample_path(self.samples, index))
+
+    @property
+    def stepped(self) -> bool:
+        return bool(Roller(self.samples, dict).links)
+
+    def outputs(self, run: Callable[[Tensors], Tensors], indices: Iterable[int]) -> Iterator[Tensors]:
+        """A step is reached through those before it, since the error that builds up in the state is part of its own."""
+        roller, done = Roller(self.samples, run), -1
+        for index in indices:
+            start = roller.start_of(index)
+            for earlier in range(done + 1 if start <= done < index else start, index):
+                roller.step(earlier, self.feed(earlier))
+            yield roller.step(done := index, self.feed(index))
 
     def mark(self, indices: Sequence[int], outputs: Iterable[Tensors]) -> Comparison:
         expected = (read_tensors(sample_path(self.reference, index)) for index in indices)
@@ -61,7 +75,7 @@ class Tracer:
     def screen(self, candidate: Candidate, indices: Sequence[int]) -> Comparison:
         model = emulation_graph(self.space.typed(self.space.plan(candidate), candidate))
         with open_session(model, "the emulated model", self._provider) as session:
-            return self._samples.mark(indices, (session.run(self._samples.feed(index)) for index in indices))
+            return self._samples.mark(indices, self._samples.outputs(session.run, indices))
 
     def trace(self, candidate: Candidate, index: int) -> Traced:
         units, plan, feed = self.space.units, self.space.plan(candidate), self._samples.feed(index)
@@ -72,7 +86,9 @@ class Tracer:
         model = emulation_graph(self.space.typed(plan, candidate))
         read_as = self._readings(model, self._exact[index])
         outputs, emulated = glimpse(model, feed, [*names, *read_as.values()], self._provider)
-        comparison = self._samples.mark([index], [outputs])
+        comparison = (
+            self.screen(candidate, [index]) if self._samples.stepped else self._samples.mark([index], [outputs])
+        )
         seen = Observation(self._exact[index], emulated, read_as)
         return Traced(comparison=comparison, blame=trace_blame(units, plan, seen, self._weights(comparison)))
 

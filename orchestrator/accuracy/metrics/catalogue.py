@@ -29,6 +29,10 @@ def _cosine_ratio(value: float, limit: float, _: Bound) -> float:
     return math.sqrt(max(1 - value, 0) / max(1 - limit, _LEAST_ERROR))
 
 
+def _squared_ratio(value: float, limit: float, bound: Bound) -> float:
+    return math.sqrt(plain_ratio(value, limit, bound))
+
+
 def _decibel_ratio(value: float, limit: float, _: Bound) -> float:
     return math.pow(10, (limit - value) / 20)
 
@@ -66,6 +70,8 @@ _ENERGIES = "orchestrator.accuracy.metrics.elementwise:energies"
 _TOLERANCE = "orchestrator.accuracy.metrics.elementwise:tolerance"
 _FLOW = "orchestrator.accuracy.metrics.tasks:flow"
 _CLASSES = "orchestrator.accuracy.metrics.tasks:classes"
+_DIVERGENCE = "orchestrator.accuracy.metrics.tasks:divergence"
+_LENGTHS = "orchestrator.accuracy.metrics.lengths:lengths"
 _SEGMENTATION = "orchestrator.accuracy.metrics.tasks:segmentation"
 _DETECTIONS = "orchestrator.accuracy.metrics.boxes:detections"
 
@@ -83,6 +89,9 @@ _ROWS = (
     Metric("rmse", "max", _ENERGIES, reads="errors", always=True),
     Metric("mean_epe", "max", _FLOW, ("axis",)),
     Metric("max_epe", "max", _FLOW, ("axis",)),
+    Metric("max_kl", "max", _DIVERGENCE, ("axis",), _squared_ratio),
+    Metric("max_length_diff", "max", _LENGTHS, reads="outputs"),
+    Metric("max_length_rel", "max", _LENGTHS, reads="outputs"),
     Metric("min_cosine", "min", _ENERGIES, (), _cosine_ratio, reads="errors", always=True),
     Metric("min_snr_db", "min", _ENERGIES, (), _decibel_ratio, reads="errors", always=True),
     Metric("min_psnr_db", "min", _ENERGIES, ("psnr_peak",), _decibel_ratio, reads="errors", always=True),

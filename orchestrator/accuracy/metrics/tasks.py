@@ -24,6 +24,25 @@ def flow(pair: Pair, axis: int | None = None) -> dict[str, float]:
     return {"mean_epe": float(distances.mean()), "max_epe": float(distances.max())}
 
 
+def divergence(pair: Pair, axis: int | None = None) -> dict[str, float]:
+    """KL(reference || candidate) of the softmax along the axis, at the position where it is largest."""
+    sides = _vectors(pair.reference, pair.candidate, pair.keep, -1 if axis is None else axis)
+    if pair.reference.dtype.kind != "f" or sides[0].shape[1] < 2:
+        raise InputError(
+            f"`max_kl` needs the logits of several classes, not {pair.reference.dtype} {list(pair.reference.shape)}.",
+            "Set `axis` to the axis of classes, or use another metric.",
+        )
+    expected, actual = map(_log_softmax, sides)
+    weights = np.exp(expected)
+    return {"max_kl": float(np.sum(weights * (expected - actual), axis=1, where=weights > 0).max(initial=0))}
+
+
+def _log_softmax(logits: Array) -> Array:
+    shifted = np.nan_to_num(logits.astype(np.float64), nan=-np.inf, neginf=-np.inf)
+    shifted -= shifted.max(axis=1, keepdims=True)
+    return np.asarray(shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True)))
+
+
 def top_k_agreement(reference: Array, candidate: Array, keep: Array, k: int, axis: int | None) -> float:
     """The share of the candidate's k best classes that the reference also ranks that high, ties included."""
     if reference.dtype.kind != "f":

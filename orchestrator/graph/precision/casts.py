@@ -19,6 +19,7 @@ from orchestrator.graph.values import (
     rewire,
     swap_names,
 )
+from orchestrator.recipe.patterns import choice_for
 
 
 def apply_types(model: ir.Model, plan: Plan) -> None:
@@ -47,7 +48,8 @@ class _Rewriter:
         self._keep_weight_names()
 
     def _edge_type(self, value: ir.Value, graph: ir.Graph) -> ir.DataType | None:
-        if graph is self.model.graph and self.plan.policy.io == "fp16" and precision_of(value) == "fp32":
+        chosen = graph is self.model.graph and choice_for(self.plan.policy.io, name_of(value)) == "fp16"
+        if chosen and precision_of(value) == "fp32":
             return ir.DataType.FLOAT16
         return value.dtype if precision_of(value) else None
 

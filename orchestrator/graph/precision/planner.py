@@ -18,6 +18,7 @@ from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.quantise.eligible import left_out, quantisable
 from orchestrator.graph.signature import moves_only, signature_of
 from orchestrator.graph.values import name_of, op_of, precision_of
+from orchestrator.recipe.patterns import choice_for
 
 _GUARD = "depends on the constant {:.3g}, which FP16 cannot hold"
 
@@ -69,7 +70,8 @@ class Planner:
     def boundary(self) -> dict[ir.Value, Precision]:
         """The inputs and outputs whose type the recipe changes."""
         interface = (*self.model.graph.inputs, *self.model.graph.outputs)
-        return {value: "fp16" for value in interface if self.policy.io == "fp16" and precision_of(value) == "fp32"}
+        chosen = (value for value in interface if choice_for(self.policy.io, name_of(value)) == "fp16")
+        return {value: "fp16" for value in chosen if precision_of(value) == "fp32"}
 
     def follows(self, node: ir.Node) -> bool:
         return moves_only(node) or op_of(node) in DECIDERS

@@ -10,6 +10,7 @@ from orchestrator.pipeline.task import Input, Task
 class Params(NamedTuple):
     metrics: dict[str, Any]
     labels: list[str]
+    steps: list[int]
 
 
 class RowParams(NamedTuple):
@@ -20,7 +21,7 @@ class RowParams(NamedTuple):
 
 def task(stage: str, outputs: Input, reference: Input, samples: Samples, metrics: Metrics) -> Task[Comparison]:
     files = {"outputs": outputs, "reference": reference, "samples": samples.folder, **metrics.scripts}
-    params, hints = Params(metrics.parameters, samples.labels), {"base": str(metrics.folder)}
+    params, hints = Params(metrics.parameters, samples.labels, samples.contents.steps), {"base": str(metrics.folder)}
     return Task(stage, "orchestrator.pipeline.work.compare:run", Comparison, params, files, hints, base=metrics.base)
 
 

@@ -1,13 +1,15 @@
 """Brings samples and stored outputs into one format, and derives probes from them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.core.tensors import Overlap, Profile, SampleIndex, TensorSpec
-from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.stages.handles import ModelFiles, Samples
 from orchestrator.pipeline.task import Input, Notes, Task
 from orchestrator.recipe.sources import SampleSource
+from orchestrator.samples.feedback import Feedback
 from orchestrator.samples.locate import ProbeIndex, Split
 
 
@@ -25,6 +27,7 @@ class Params(NamedTuple):
     order: list[str]
     inputs: list[TensorSpec]
     profiles: list[Profile]
+    feedback: Feedback | None = None
 
 
 class ProbeParams(NamedTuple):
@@ -47,6 +50,18 @@ def task(
     watched = base if source.loader else None
     return Task(
         "samples", "orchestrator.pipeline.work.samples:run", SampleIndex, params, identity.files, hints, base=watched
+    )
+
+
+def as_steps(plain: Task[SampleIndex], feedback: Feedback, model: ModelFiles) -> Task[SampleIndex]:
+    """The same samples as steps of sequences, each completed with the state that `model` has there."""
+    assert isinstance(plain.params, Params)
+    return replace(
+        plain,
+        work="orchestrator.pipeline.work.steps:run",
+        params=plain.params._replace(feedback=feedback),
+        files={**plain.files, **{f"/{name}": file for name, file in model.files.items()}},
+        hints={**plain.hints, "label": model.label},
     )
 
 

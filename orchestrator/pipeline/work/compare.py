@@ -12,7 +12,8 @@ from orchestrator.samples.store import Tensors, read_folder, read_tensors, sampl
 
 def run(job: Job[Params]) -> Comparison:
     reference, candidate, inputs = (read_folder(job.files[name]) for name in ("reference", "outputs", "samples"))
-    return compare(reference, candidate, inputs, job.params.labels, job.params.metrics, Path(job.hints["base"]))
+    params, base = job.params, Path(job.hints["base"])
+    return compare(reference, candidate, inputs, params.labels, params.metrics, base, steps=params.steps)
 
 
 def copied(job: Job[None]) -> Likeness:

@@ -27,7 +27,7 @@ def _second_opinion(evaluator: StageEvaluator, candidate: Candidate) -> Finding:
     indices = range(len(samples.labels))
     try:
         with open_session(space.typed(space.plan(candidate), candidate), "the typed graph", CUDA) as session:
-            ratio = samples.ratio(samples.mark(indices, (session.run(samples.feed(index)) for index in indices)))
+            ratio = samples.ratio(samples.mark(indices, samples.outputs(session.run, indices)))
     except CannotRunError as error:
         return Finding(code="second-opinion", severity="info", message=error.message)
     verdict = "meets" if ratio <= 1 else "misses"

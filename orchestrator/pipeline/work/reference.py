@@ -17,7 +17,7 @@ from orchestrator.samples.store import sample_path, write_tensors
 def run(job: Job[Params]) -> Notes:
     wanted, label = job.params.outputs, job.hints["label"]
     try:
-        with _as_exported(job.files["model"], label) as session:
+        with as_exported(job.files["model"], label) as session:
             for index, outputs in enumerate(outputs_of(session, job)):
                 if missing := [name for name in wanted if name not in outputs]:
                     message = f"The reference {label} has no output {listing(missing)}."
@@ -30,7 +30,7 @@ def run(job: Job[Params]) -> Notes:
 
 
 @contextmanager
-def _as_exported(path: Path, label: str) -> Iterator[Session]:
+def as_exported(path: Path, label: str) -> Iterator[Session]:
     """The user's own file where ONNX Runtime takes it, so that the reference owes nothing to this tool's passes."""
     try:
         session = Session(path, label)

@@ -43,6 +43,9 @@ class _Sample(NamedTuple):
         if name not in self.candidate:
             return self
         ours, theirs = common_part(self.reference[name], self.candidate[name])
+        if np.count_nonzero(~np.isfinite(theirs)) < np.count_nonzero(~np.isfinite(self.candidate[name])):
+            # No tolerance on length excuses NaN in the part that would be cut off.
+            ours, theirs = np.zeros_like(self.candidate[name]), self.candidate[name]
         return self._replace(reference=self.reference | {name: ours}, candidate=self.candidate | {name: theirs})
 
 

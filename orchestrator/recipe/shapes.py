@@ -32,6 +32,17 @@ class Range(Section):
         return self
 
 
+class Sizes(Section):
+    """One number in place of all three fixes the dimension. Sums such as `past + tokens` follow from their parts."""
+
+    min: int
+    """The least."""
+    opt: int
+    """The usual, which TensorRT tunes for."""
+    max: int
+    """The greatest."""
+
+
 def _values(value: Any) -> Span:
     if isinstance(value, Span):
         return value
@@ -62,7 +73,7 @@ def _profiles(value: Any) -> Any:
 
 ValueRange = Annotated[Span, BeforeValidator(_values, json_schema_input_type=Range | Shape)]
 ShapeRange = Annotated[Span, BeforeValidator(_shapes, json_schema_input_type=Range | Shape)]
-DimRange = Annotated[Span, BeforeValidator(_sizes, json_schema_input_type=Range | Shape)]
+DimRange = Annotated[Span, BeforeValidator(_sizes, json_schema_input_type=Sizes | int)]
 DimProfiles = Annotated[
     list[dict[str, DimRange]],
     BeforeValidator(_profiles, json_schema_input_type=dict[str, DimRange] | list[dict[str, DimRange]]),

@@ -34,7 +34,7 @@ def test_noise_moves_each_metric_towards_its_bound_and_raises_its_ratio(row):
     scores = np.ones(REFERENCE.shape[:-1])
     exact, noisy = (
         judge([{"y": REFERENCE, "s": scores}], [{"y": side, "s": scores}], **gate)[0].metrics
-        for side in (REFERENCE, NOISY)
+        for side in (REFERENCE, NOISY[..., :3] if "length" in row.name else NOISY)
     )
     assert set(noisy) == {name for name, other in METRICS.items() if other.always or other.function == row.function}
     exact, noisy = exact[row.name], noisy[row.name]

@@ -1,5 +1,6 @@
 """The user's own metric functions."""
 
+import math
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,13 @@ class UserMetric:
         self._function = UserFunction(path, name, "metric", _FORM)
 
     def __call__(self, reference: Array, candidate: Array) -> float:
+        value = self._value(reference, candidate)
+        if math.isnan(value) and math.isnan(self._value(reference, reference)):
+            message = f"{self._title} returned NaN, even for the reference against itself."
+            raise InputError(message, f"Fix it. {_FORM}", code="user-code")
+        return value
+
+    def _value(self, reference: Array, candidate: Array) -> float:
         result = self._function(reference, candidate)
         value = np.asarray(result[0] if isinstance(result, list) and len(result) == 1 else result, dtype=object)
         if value.size != 1 or not isinstance(number := value.item(), int | float):

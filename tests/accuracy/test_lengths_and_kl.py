@@ -1,0 +1,58 @@
+"""Outputs of varying length, and the divergence of logits."""
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+from scipy.stats import entropy
+
+from orchestrator.core.errors import InputError
+from orchestrator.recipe.acceptance import OutputGate
+from tests.accuracy.gating import judge, statuses
+
+RNG = np.random.default_rng(0)
+SOUND = RNG.normal(size=(1, 100))
+
+
+def test_one_odd_length_fails_without_hiding_the_other_samples():
+    error, checks = judge([SOUND] * 3, [SOUND + 0.25, SOUND[:, :90], SOUND + 0.5], max_abs=1)
+    assert statuses(checks) == {"y.shape": "missed", "y.max_abs": "met"}
+    assert (error.fault_sample, error.worst_samples["max_abs"]) == ("s1", "s2")
+    assert error.metrics["max_abs"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(
+    ("gate", "status"),
+    [({"max_length_diff": 10}, "met"), ({"max_length_diff": 9}, "missed"), ({"max_length_rel": 0.09}, "missed")],
+)
+def test_a_stated_tolerance_judges_the_length_and_the_common_start(gate, status):
+    error, checks = judge([SOUND] * 2, [SOUND, SOUND[:, :90] + 0.5], max_abs=0.6, **gate)
+    assert statuses(checks) == {"y.max_abs": "met", f"y.{next(iter(gate))}": status}
+    assert error.metrics["max_abs"] == pytest.approx(0.5)
+    assert (error.metrics["max_length_diff"], error.metrics["max_length_rel"]) == (10, 0.1)
+
+
+def test_the_tolerance_excuses_neither_two_axes_nor_nan_in_the_tail():
+    assert judge([np.ones((2, 5))], [np.ones((1, 4))], max_length_diff=9)[0].fault_kind == "shape"
+    assert "NaN" in judge([[1.0, 2.0]], [[1.0, 2.0, np.nan]], max_length_diff=9)[0].fault
+
+
+def test_kl_is_scipys_at_the_worst_position_and_ignores_a_shift():
+    ours = RNG.normal(size=(2, 5, 30)) * 4
+    theirs = ours + RNG.normal(size=ours.shape) / 4
+    ours[..., 0] = theirs[..., 0] = -np.inf
+    expected = entropy(softmax(ours, -1), softmax(theirs, -1), axis=-1).max()
+    assert judge([ours], [theirs + 1000], max_kl=1)[0].metrics["max_kl"] == pytest.approx(expected)
+
+
+def test_a_custom_metric_may_still_be_called_max_kl(tmp_path):
+    (tmp_path / "m.py").write_text("def max_kl(reference, candidate):\n    return 7\n")
+    custom = {"function": "m.py:max_kl", "max": 8}
+    assert judge([SOUND], [SOUND], base=tmp_path, custom=custom)[1]["y.max_kl"].value == 7
+    with pytest.raises(ValueError, match="both a key here and a custom metric"):
+        OutputGate(max_kl=1, custom=custom)
+
+
+def test_a_custom_metric_that_is_nan_even_for_the_reference_is_the_metrics_fault(tmp_path):
+    (tmp_path / "m.py").write_text("def odd(reference, candidate):\n    return float('nan')\n")
+    with pytest.raises(InputError, match="even for the reference"):
+        judge([SOUND], [SOUND], base=tmp_path, custom={"function": "m.py:odd", "max": 8})

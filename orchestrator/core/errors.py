@@ -1,8 +1,12 @@
 """Failures that the user can act on. Any other exception is a bug in this tool."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from orchestrator.core.findings import Finding
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from orchestrator.core.findings import Finding
 
 
 class TrtRecipeError(Exception):
@@ -24,6 +28,8 @@ class TrtRecipeError(Exception):
         return f"{self.message}\n{self.fix}" if self.fix else self.message
 
     def finding(self) -> Finding:
+        from orchestrator.core.findings import Finding  # A device has no pydantic.
+
         return Finding(code=self.code, severity="error", message=self.message, fix=self.fix, nodes=self.nodes)
 
 

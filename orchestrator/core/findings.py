@@ -18,6 +18,10 @@ class Finding(Record):
     value: float | None = None
     limit: float | None = None
     sample: str | None = None
+    modules: list[str] = []
+    """The PyTorch modules that hold `nodes`, where the model names them."""
+    source: str | None = None
+    """`file.py:line` of the code that made the first of `nodes`, where the exporter kept it."""
 
 
 def listing(names: Sequence[str], most: int = 4) -> str:

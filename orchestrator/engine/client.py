@@ -8,33 +8,38 @@ from orchestrator.core.host import RuntimeKind
 from orchestrator.core.measurements import Timing
 from orchestrator.core.record import Progress, silent
 from orchestrator.engine.jobs import BuildJob, BuildResult, LoadJob, RunJob, RunOptions, RunResult, TimeJob, TimeResult
-from orchestrator.engine.process import run_child, stop_children
+from orchestrator.engine.launch import Launch, launch_here
+from orchestrator.engine.process import stop_children
 from orchestrator.engine.protocol import TITLES
 from orchestrator.engine.triage import explain
 
 __all__ = ["build_engine", "check_loads", "run_engine", "stop_children", "time_engines"]
 
 
-def build_engine(job: BuildJob, progress: Progress = silent) -> BuildResult:
+def build_engine(job: BuildJob, progress: Progress = silent, launch: Launch = launch_here) -> BuildResult:
     """Write `model.engine` and `build.log`. Raises EngineError, or InputError for an option that cannot be met."""
-    outcome = run_child("build", job, job.folder / "build.log", job.timeout, progress)
+    if job.options.typing == "weak":
+        from orchestrator.engine.wiring import node_outputs
+
+        job = job.model_copy(update={"nodes": node_outputs(job.onnx)})
+    outcome = launch("build", job, job.folder / "build.log", job.timeout, progress)
     if outcome.result is None:
         (job.folder / "model.engine").unlink(missing_ok=True)
         raise explain(outcome, TITLES[job.options.runtime], "build-failed")
     return BuildResult.model_validate(outcome.result)
 
 
-def run_engine(job: RunJob, progress: Progress = silent) -> RunResult:
+def run_engine(job: RunJob, progress: Progress = silent, launch: Launch = launch_here) -> RunResult:
     """Write the outputs of every sample. Raises EngineError, or InputError for a sample that does not fit."""
-    outcome = run_child("run", job, job.log, job.timeout, progress)
+    outcome = launch("run", job, job.log, job.timeout, progress)
     if outcome.result is None:
         raise explain(outcome, TITLES[job.options.runtime], "run-failed")
     return RunResult.model_validate(outcome.result)
 
 
-def time_engines(job: TimeJob, progress: Progress = silent) -> list[Timing]:
+def time_engines(job: TimeJob, progress: Progress = silent, launch: Launch = launch_here) -> list[Timing]:
     """In turns, with the GPU to themselves. Raises EngineError."""
-    outcome = run_child("time", job, job.log, job.timeout, progress)
+    outcome = launch("time", job, job.log, job.timeout, progress)
     if outcome.result is None:
         raise explain(outcome, TITLES[job.options.runtime], "run-failed")
     return TimeResult.model_validate(outcome.result).timings
@@ -46,11 +51,12 @@ def check_loads(
     plugins: Sequence[Path] = (),
     version_compatible: bool = False,
     timeout: float = 7200,
+    launch: Launch = launch_here,
 ) -> None:
-    """Raise EngineError unless this machine can load the engine and create a context for it."""
+    """Raise EngineError unless the machine can load the engine and create a context for it."""
     options = RunOptions(runtime=runtime, version_compatible=version_compatible)
     job = LoadJob(engine=engine, options=options, plugins=list(plugins))
     with tempfile.TemporaryDirectory(prefix="trt-recipe-") as folder:
-        outcome = run_child("load", job, Path(folder) / "load.log", timeout, silent)
+        outcome = launch("load", job, Path(folder) / "load.log", timeout, silent)
     if outcome.result is None:
         raise explain(outcome, TITLES[runtime], "context-failed")

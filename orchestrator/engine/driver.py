@@ -1,5 +1,7 @@
 """The NVIDIA driver's version, read without starting CUDA."""
 
+from __future__ import annotations
+
 import ctypes
 import re
 import sys

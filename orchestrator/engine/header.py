@@ -1,17 +1,23 @@
 """What a plan file's header says. Needs neither TensorRT nor a GPU."""
 
+from __future__ import annotations
+
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.core.errors import InputError
-from orchestrator.core.host import RuntimeKind
-from orchestrator.core.record import Record
+
+if TYPE_CHECKING:
+    from orchestrator.core.host import RuntimeKind
 
 _TAGS: dict[bytes, RuntimeKind] = {b"ftrt": "tensorrt", b"ptrt": "tensorrt", b"vtrt": "tensorrt-rtx"}
 _VERSION = slice(24, 28)
 _MOST_METADATA = 1 << 20
 
 
-class PlanHeader(Record):
+@dataclass(frozen=True)
+class PlanHeader:
     runtime: RuntimeKind
     version: str | None
     """Such as `10.3.0.26`. None where the header has a layout that is not known."""

@@ -1,5 +1,7 @@
 """What the parent asks of the child process, and what it gets back."""
 
+import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -8,6 +10,37 @@ from orchestrator.core.host import RuntimeKind
 from orchestrator.core.measurements import Latency, LayerTime, Timing
 from orchestrator.core.record import Record
 from orchestrator.core.tensors import Precision, Profile
+
+
+class Job(Record):
+    """Its paths are this machine's. To a device, those beside the log travel both ways, and the others only there."""
+
+    def caches(self) -> list[Path]:
+        """Files that need not exist, and that the job may replace."""
+        return []
+
+    def folders(self) -> list[Path]:
+        """Those that are read whole, though a path names only one of their files."""
+        return []
+
+    def request(self, place: Callable[[Path], str] = str) -> str:
+        """One line for `protocol.read_job`. `place` gives the name by which the child knows a path."""
+
+        def tagged(value: object) -> object:
+            if isinstance(value, Path):
+                return {"path": place(value)}
+            if isinstance(value, Record):
+                return {"record": [[name, tagged(inner)] for name, inner in value]}
+            if isinstance(value, dict):
+                return {"map": [[tagged(key), tagged(inner)] for key, inner in value.items()]}
+            return [tagged(inner) for inner in value] if isinstance(value, list | tuple) else value
+
+        return json.dumps(tagged(self))
+
+
+class ProbeJob(Job):
+    runtime: RuntimeKind | None = None
+    with_gpu: bool = False
 
 
 class BuildOptions(Record):
@@ -31,7 +64,7 @@ class BuildOptions(Record):
     version_compatible: bool = False
 
 
-class BuildJob(Record):
+class BuildJob(Job):
     onnx: Path
     folder: Path
     """Receives `model.engine` and `build.log`."""
@@ -39,6 +72,14 @@ class BuildJob(Record):
     plugins: list[Path] = []
     timing_cache: Path | None = None
     timeout: float = 7200
+    nodes: dict[str, list[str]] = {}
+    """The outputs of each node. `build_engine` fills it in for weak typing."""
+
+    def caches(self) -> list[Path]:
+        return [self.timing_cache] if self.timing_cache else []
+
+    def folders(self) -> list[Path]:
+        return [self.onnx.parent]
 
 
 class BuildResult(Record):
@@ -49,11 +90,13 @@ class BuildResult(Record):
 class RunOptions(Record):
     runtime: RuntimeKind
     timed: bool = True
+    quick: bool = False
+    """Time it only roughly, and its copies not at all."""
     dla_core: int | None = None
     version_compatible: bool = False
 
 
-class RunJob(Record):
+class RunJob(Job):
     engine: Path
     options: RunOptions
     feeds: dict[Path, Path]
@@ -62,6 +105,9 @@ class RunJob(Record):
     plugins: list[Path] = []
     runtime_cache: Path | None = None
     timeout: float = 7200
+
+    def caches(self) -> list[Path]:
+        return [self.runtime_cache] if self.runtime_cache else []
 
 
 class RunResult(Record):
@@ -73,7 +119,7 @@ class RunResult(Record):
     findings: list[Finding] = []
 
 
-class TimeJob(Record):
+class TimeJob(Job):
     engines: list[Path]
     runtime_caches: list[Path | None]
     """One for each engine. They are only read."""
@@ -84,12 +130,15 @@ class TimeJob(Record):
     plugins: list[Path] = []
     timeout: float = 7200
 
+    def caches(self) -> list[Path]:
+        return [path for path in self.runtime_caches if path]
+
 
 class TimeResult(Record):
     timings: list[Timing]
 
 
-class LoadJob(Record):
+class LoadJob(Job):
     engine: Path
     options: RunOptions
     plugins: list[Path] = []

@@ -1,37 +1,38 @@
-"""Asks child processes what this machine offers. Slow; `host.probe_host` remembers the answer."""
+"""Asks child processes what a machine offers. Slow; `host.probe_host` remembers the answer."""
 
-import platform
-import sys
 import tempfile
 from pathlib import Path
 
 from orchestrator.core.host import Host
 from orchestrator.core.record import silent
-from orchestrator.engine.process import run_child
-from orchestrator.engine.protocol import MODULES, TITLES, ProbeJob, Work
+from orchestrator.engine.jobs import ProbeJob
+from orchestrator.engine.launch import Launch, launch_here
+from orchestrator.engine.protocol import MODULES, TITLES, Work
 from orchestrator.engine.triage import explain
 
 _TIMEOUT = 300
 
 
-def probe() -> Host:
+def probe(launch: Launch = launch_here) -> Host:
     """Each runtime gets its own child: two TensorRTs clash in one process, and one may crash on import."""
-    machine = _ask("probe-gpu", ProbeJob(), "CUDA")
+    machine = _ask(launch, "probe-gpu", ProbeJob(), "CUDA")
     parts = [machine]
     for kind in MODULES:
-        parts.append(_ask("probe-runtime", ProbeJob(runtime=kind, with_gpu=machine.device is not None), TITLES[kind]))
+        parts.append(
+            _ask(launch, "probe-runtime", ProbeJob(runtime=kind, with_gpu=machine.device is not None), TITLES[kind])
+        )
     return Host(
         runtimes=[runtime for part in parts for runtime in part.runtimes],
         device=machine.device,
         cuda=machine.cuda,
-        platform=f"{sys.platform}-{platform.machine().lower()}",
+        platform=machine.platform,
         problems=[problem for part in parts for problem in part.problems],
     )
 
 
-def _ask(work: Work, job: ProbeJob, title: str) -> Host:
+def _ask(launch: Launch, work: Work, job: ProbeJob, title: str) -> Host:
     with tempfile.TemporaryDirectory(prefix="trt-recipe-") as folder:
-        outcome = run_child(work, job, Path(folder) / "probe.log", _TIMEOUT, silent)
+        outcome = launch(work, job, Path(folder) / "probe.log", _TIMEOUT, silent)
     if outcome.result is None:
         return Host(problems=[explain(outcome, title, "run-failed").message])
     return Host.model_validate(outcome.result)

@@ -1,26 +1,43 @@
-"""Starts a child process for one job and watches it until it ends."""
+"""Starts a child process for one job and watches it until it ends, on this machine or on a device."""
 
+from __future__ import annotations
+
+import json
 import os
 import signal
 import subprocess
 import sys
 import threading
+import time
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from orchestrator.core.record import Progress, Record
-from orchestrator.engine.protocol import Event, Failure, Work
-from orchestrator.engine.search_path import search_path
+from orchestrator.engine.protocol import WAITING, Failure
 
 # `-m` would put the current folder first on the path, and `-P`, which prevents that, needs Python 3.11.
 _START = "import sys; sys.path[:] = filter(None, sys.path); from orchestrator.engine.child.main import main; main()"
+_WATCH_SECONDS = 0.05
 
-_running: set["subprocess.Popen[bytes]"] = set()
-_interrupted: set["subprocess.Popen[bytes]"] = set()
+_running: set[subprocess.Popen[bytes]] = set()
+_interrupted: set[subprocess.Popen[bytes]] = set()
+
+
+@dataclass
+class Order:
+    """All that it takes to start a child."""
+
+    work: str
+    request: str
+    log: Path
+    timeout: float
+    """Time spent waiting for the GPU extends it, by as much again at most."""
+    imports: Sequence[str]
+    """The child's `PYTHONPATH`."""
+    folder: Path | None = None
+    cancelled: threading.Event = field(default_factory=threading.Event)
 
 
 @dataclass
@@ -37,26 +54,24 @@ class Outcome:
     log: str = ""
 
 
-def run_child(work: Work, job: Record, log: Path, timeout: float, progress: Progress) -> Outcome:
+def run_child(order: Order, progress: Callable[[str], None]) -> Outcome:
     """Block until the child has ended. Whatever is raised here, no child is left."""
-    outcome = Outcome(timeout)
+    outcome, ended = Outcome(order.timeout), threading.Event()
     kills_before = _out_of_memory_kills()
-    child = _start(work, log)
-    timer = threading.Timer(min(timeout, threading.TIMEOUT_MAX), _time_out, (child, outcome))
-    timer.daemon = True
+    child = _start(order)
     try:
         _running.add(child)
-        timer.start()
-        _converse(child, job, outcome, progress)
+        threading.Thread(target=_watch, args=(child, order, outcome, ended), daemon=True).start()
+        _converse(child, order.request, outcome, progress)
         outcome.returncode = child.wait()
         if child in _interrupted or outcome.returncode == -signal.SIGINT:
             raise KeyboardInterrupt
     finally:
-        timer.cancel()
+        ended.set()
         _reap(child)
     outcome.kernel_ran_out_of_memory = _out_of_memory_kills() > kills_before
     if outcome.result is None:
-        outcome.log = log.read_text(encoding="utf-8", errors="replace")
+        outcome.log = order.log.read_text(encoding="utf-8", errors="replace")
     return outcome
 
 
@@ -67,46 +82,55 @@ def stop_children() -> None:
         child.kill()
 
 
-def _start(work: Work, log: Path) -> "subprocess.Popen[bytes]":
-    log.parent.mkdir(parents=True, exist_ok=True)
-    with log.open("wb") as sink:
+def _start(order: Order) -> subprocess.Popen[bytes]:
+    order.log.parent.mkdir(parents=True, exist_ok=True)
+    with order.log.open("wb") as sink:
         return subprocess.Popen(
-            [sys.executable, "-c", _START, work],
+            [sys.executable, "-c", _START, order.work],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=sink,
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(search_path())},
+            cwd=order.folder,
+            env={**os.environ, "PYTHONPATH": os.pathsep.join(order.imports)},
         )
 
 
-def _converse(child: "subprocess.Popen[bytes]", job: Record, outcome: Outcome, progress: Progress) -> None:
+def _converse(child: subprocess.Popen[bytes], request: str, outcome: Outcome, progress: Callable[[str], None]) -> None:
     assert child.stdin and child.stdout
     # The pipe stays open: the child takes its end for the death of this process.
     with suppress(OSError):
-        child.stdin.write(job.model_dump_json().encode() + b"\n")
+        child.stdin.write(request.encode() + b"\n")
         child.stdin.flush()
     for line in child.stdout:
         try:
-            event = Event.model_validate_json(line)
-        except ValidationError:
+            [(kind, value)] = json.loads(line).items()
+        except (ValueError, AttributeError):
             continue  # Printed by a site hook before the child took the pipe over, or cut short by its death.
-        if event.phase:
-            outcome.phase = event.phase
-            progress(event.phase)
-        elif event.step:
-            progress(f"{outcome.phase}: {event.step}")
-        elif event.failure:
-            outcome.failure = event.failure
-        else:
-            outcome.result = event.result
+        if kind == "phase":
+            outcome.phase = value
+            progress(value)
+        elif kind == "step":
+            progress(f"{outcome.phase}: {value}")
+        elif kind == "failure":
+            outcome.failure = Failure(**value)
+        elif kind == "result":
+            outcome.result = value
 
 
-def _time_out(child: "subprocess.Popen[bytes]", outcome: Outcome) -> None:
-    outcome.timed_out = True
-    child.kill()
+def _watch(child: subprocess.Popen[bytes], order: Order, outcome: Outcome, ended: threading.Event) -> None:
+    started = last = time.monotonic()
+    waited = 0.0
+    while not ended.wait(_WATCH_SECONDS):
+        now = time.monotonic()
+        waited += now - last if outcome.phase == WAITING else 0
+        last = now
+        outcome.timed_out = now - started > order.timeout + min(waited, order.timeout)
+        if outcome.timed_out or order.cancelled.is_set():
+            child.kill()
+            return
 
 
-def _reap(child: "subprocess.Popen[bytes]") -> None:
+def _reap(child: subprocess.Popen[bytes]) -> None:
     child.kill()
     child.wait()
     _running.discard(child)

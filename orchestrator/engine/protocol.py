@@ -1,15 +1,28 @@
-"""How the parent and its child talk: one job goes in, and a stream of events comes back, a line of JSON each."""
+"""How the parent and its child talk: one job goes in, and a stream of events comes back, a line of JSON each.
 
+An event has one key. `phase` completes "it failed while ...", and `step` says how far that is. A later `result`
+replaces an earlier one, so the child can secure what it has before it tries for more. `failure` is a `Failure`.
+"""
+
+from __future__ import annotations
+
+import json
 import re
-from typing import Any, Literal
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, Literal
 
-from orchestrator.core.host import RuntimeKind
-from orchestrator.core.record import Record
+if TYPE_CHECKING:
+    from orchestrator.core.host import RuntimeKind
 
 MODULES: dict[RuntimeKind, str] = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
 TITLES: dict[RuntimeKind, str] = {"tensorrt": "TensorRT", "tensorrt-rtx": "TensorRT-RTX"}
 
 Work = Literal["build", "run", "time", "load", "probe-gpu", "probe-runtime"]
+
+WAITING = "waiting for the GPU"
+NO_MEMORY = re.compile(r"out of memory|OutOfMemory|OUT_OF_MEMORY|bad_alloc|MemoryError|MemoryAllocation", re.I)
 
 LAYER_LINE = re.compile(
     r"Parsing node: (?P<parsed>.+) \[\w+\]$"
@@ -19,30 +32,25 @@ LAYER_LINE = re.compile(
 """The verbose messages in which TensorRT says which layer it has reached."""
 
 
-class Failure(Record):
+@dataclass(frozen=True)
+class Failure:
     """A failure that the child survived to describe."""
 
     code: str
     message: str
     fix: str | None = None
-    nodes: list[str] = []
+    nodes: list[str] = field(default_factory=list)
     bad_input: bool = False
 
 
-class Event(Record):
-    """Has one field set."""
+def read_job(request: bytes) -> Any:
+    """What `jobs.Job.request` wrote, with the same attributes. Each JSON object names its kind in its only key."""
 
-    phase: str | None = None
-    """Completes "it failed while ...". """
-    step: str | None = None
-    result: dict[str, Any] | None = None
-    """A later result replaces an earlier one, so the child can secure what it has before it tries for more."""
-    failure: Failure | None = None
+    def rebuild(tagged: dict[str, Any]) -> Any:
+        [(kind, value)] = tagged.items()
+        return Path(value) if kind == "path" else dict(value) if kind == "map" else SimpleNamespace(**dict(value))
 
-
-class ProbeJob(Record):
-    runtime: RuntimeKind | None = None
-    with_gpu: bool = False
+    return json.loads(request, object_hook=rebuild)
 
 
 def layer_named(line: str) -> str | None:

@@ -47,11 +47,17 @@ class Engines:
         return self._scheduler.run(task, slot)
 
     def run(
-        self, engine: Built, samples: Samples, stage: str, slot: str | None, beside: Built | None = None
+        self,
+        engine: Built,
+        samples: Samples,
+        stage: str,
+        slot: str | None,
+        beside: Built | None = None,
+        quick: bool = False,
     ) -> Done[infer.Result]:
-        """On the setup's runner. `beside` is the engine that this one's time is compared with."""
+        """On the setup's runner. `beside` is the engine that this one's time is compared with. `quick` is rough."""
         file, other = engine.input("model.engine"), beside.input("model.engine").digest if beside else None
-        params = self._params(timed=samples.role != "probes")._replace(beside=other)
+        params = self._params(timed=samples.role != "probes", quick=quick)._replace(beside=other)
         kernels = self._kernels(file.digest if file.digest in self._runs else next(iter(list(self._runs)), ""))
         ran = self._scheduler.run(infer.task(stage, file, samples, params, self._runner, kernels), slot)
         self._runs[file.digest] = ran
@@ -81,11 +87,12 @@ class Engines:
         ran = self._runs.get(digest)
         return ran.input(infer.KERNELS) if ran and infer.KERNELS in ran.entry.listing else None
 
-    def _params(self, *, timed: bool) -> infer.Params:
+    def _params(self, *, timed: bool, quick: bool = False) -> infer.Params:
         settings, runtime, device = self._settings, self._runner.runtime, self._runner.host.device
         options = RunOptions(
             runtime=runtime.kind,
             timed=timed,
+            quick=quick,
             dla_core=settings.dla.core if settings.dla else None,
             version_compatible=settings.version_compatible,
         )

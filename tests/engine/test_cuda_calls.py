@@ -3,7 +3,9 @@
 import numpy as np
 import pytest
 
-from orchestrator.engine.child.gpu import CudaBindings, find_gpu
+from orchestrator.engine.child import cuda_driver
+from orchestrator.engine.child.backends import find_gpu
+from orchestrator.engine.child.cuda_packages import CudaBindings
 
 api = pytest.importorskip("cuda.bindings.runtime")
 
@@ -41,7 +43,7 @@ def test_every_call_suits_the_real_bindings(monkeypatch):
     if find_gpu():
         pytest.skip("made-up handles must not reach a driver")
     driverless = Driverless()
-    monkeypatch.setattr("orchestrator.engine.child.gpu.import_module", lambda _: driverless)
+    monkeypatch.setattr("orchestrator.engine.child.cuda_packages.import_module", lambda _: driverless)
     gpu = CudaBindings()
     gpu.activate()
     address, host = gpu.allocate(16), gpu.page_locked(16)
@@ -52,3 +54,12 @@ def test_every_call_suits_the_real_bindings(monkeypatch):
     gpu.free(address)
     assert (gpu.stream, gpu.bus_id, host.nbytes) == (64, "0000:00:00", 16)
     assert {"cudaGraphLaunch", "cudaMemcpyAsync", "cudaGetLastError"} <= driverless.called
+
+
+def test_the_drivers_constants_and_names_are_those_of_nvidias_bindings():
+    from cuda.bindings import driver
+
+    for name, number in cuda_driver.ATTRIBUTES.items():
+        assert getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}") == number
+    assert driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL == cuda_driver.CAPTURE_THREAD_LOCAL
+    assert all(hasattr(driver, name.removesuffix("_v2")) for name in cuda_driver.SIGNATURES if "WithFlags" not in name)

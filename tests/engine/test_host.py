@@ -61,7 +61,7 @@ def test_a_damaged_memo_is_a_miss(probes, tmp_path):
 def test_a_refused_gpu_is_remembered_and_explained(monkeypatch, tmp_path):
     stand_in(monkeypatch, tmp_path, "rtx-1.7", capability="9.0", refuses="None CURRENT")
     host = probe_host(tmp_path / "memo")
-    assert (host.device.capability, host.cuda, host.problems) == ("9.0", "cuda-bindings", [])
+    assert (host.device.capability, host.cuda, host.problems) == ("9.0", "driver", [])
     assert "incompatible device" in host.runtimes[0].refusal
     assert list((tmp_path / "memo").iterdir())
 

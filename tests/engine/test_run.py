@@ -29,7 +29,9 @@ def bench(monkeypatch, tmp_path, plan):
     return made
 
 
-@pytest.mark.parametrize(("backend", "launch"), [("cuda-bindings", ", CUDA graph"), ("pycuda", "no CUDA graph")])
+@pytest.mark.parametrize(
+    ("backend", "launch"), [("driver", ", CUDA graph"), ("cuda-bindings", ", CUDA graph"), ("pycuda", "no CUDA graph")]
+)
 def test_each_sample_gets_its_profile_and_the_most_usual_is_timed(bench, monkeypatch, backend, launch):
     monkeypatch.setenv("TRT_RECIPE_CUDA", backend)
     latency = scenarios.several_profiles(bench).latency
@@ -63,7 +65,7 @@ def test_a_sample_that_does_not_fit_is_bad_input(bench, sample, message):
         ("context:no kernel", "context-failed", "while creating the execution context: no kernel"),
         ("run:bad launch", "run-failed", "while running the samples: bad launch"),
         (f"run:signal {signal.SIGSEGV:d}", "segfault", "while running the samples"),
-        ("allocate:cudaErrorMemoryAllocation", "out-of-memory", "cudaMalloc"),
+        ("allocate:cudaErrorMemoryAllocation", "out-of-memory", "cuMemAlloc"),
     ],
 )
 def test_failures_are_told_apart(bench, monkeypatch, fault, code, words):
@@ -93,13 +95,11 @@ def test_a_runtime_cache_that_does_not_match_is_reported_and_kept(bench, tmp_pat
     np.testing.assert_allclose(output["y"], linear()[1](SAMPLES[0]["x"]), atol=1e-5)
 
 
-def test_nothing_is_timed_while_another_process_creates_its_context(bench, plan, monkeypatch, tmp_path):
-    monkeypatch.setenv("STANDIN_FAULT", "context:slow")
-    benches = [Bench(tmp_path / name) for name in "ab"]
-    for each in benches:
-        each.engine.write_bytes(plan)
+def test_nothing_is_timed_while_classic_tensorrt_loads(monkeypatch, tmp_path):
+    stand_in(monkeypatch, tmp_path, "10.16", fault="context:slow")
+    benches = [Bench(tmp_path / name, "tensorrt") for name in "ab"]
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda each: each.run(SAMPLES, timed=True), benches))
+        list(pool.map(lambda each: (each.build(linear(batch=2)[0]), each.run(SAMPLES, timed=True)), benches))
     compiling, timers = set(), []
     for call in recorded(tmp_path):
         if call["what"].startswith("context "):
@@ -109,6 +109,21 @@ def test_nothing_is_timed_while_another_process_creates_its_context(bench, plan,
             timers.append(call["pid"])
     assert len(set(timers)) == 2
     assert timers == sorted(timers, key=timers.index), "the two timings were interleaved"
+
+
+@pytest.mark.parametrize(("version", "together"), [("10.16", False), ("rtx-1.7", True)])
+def test_only_builds_that_time_no_kernels_run_together(monkeypatch, tmp_path, version, together):
+    runtime = stand_in(monkeypatch, tmp_path, version, fault="build:slow").runtime
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda name: Bench(tmp_path / name, runtime).build(linear()[0]), "ab"))
+    events = [call["what"] for call in recorded(tmp_path) if call["what"] in ("build starts", "build ends")]
+    assert (events[1] == "build starts") == together
+
+
+def test_a_quick_run_gives_a_latency_and_the_layers_but_no_copies(bench):
+    result, _ = bench.run(SAMPLES, timed=True, quick=True)
+    assert (result.latency.median, result.latency.iterations, result.latency.copy_in) == (50, 3, None)
+    assert {layer.ms for layer in result.layer_times} == {0.25}
 
 
 def test_check_loads_accepts_a_prefixed_plan_and_refuses_another_versions(bench, plan, monkeypatch):

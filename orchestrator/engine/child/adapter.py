@@ -1,16 +1,20 @@
 """One TensorRT of any kind and version: what it can do is detected, since version numbers do not tell."""
 
+from __future__ import annotations
+
 import ctypes
 import importlib
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import InputError
-from orchestrator.core.host import RuntimeKind
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.protocol import MODULES, TITLES, layer_named
+
+if TYPE_CHECKING:
+    from orchestrator.core.host import RuntimeKind
 
 _SOURCE_LOCATION = re.compile(r"^\[\w+\.cpp::\S+\] |\s+In \S+ at /\S+:\d+")
 
@@ -27,7 +31,7 @@ class Adapter:
         self.trt.init_libnvinfer_plugins(self.logger, "")
 
     @classmethod
-    def start(cls, kind: RuntimeKind, plugins: Sequence[Path], channel: Channel) -> "Adapter":
+    def start(cls, kind: RuntimeKind, plugins: Sequence[Path], channel: Channel) -> Adapter:
         channel.phase(f"loading {TITLES[kind]}")
         try:
             adapter = cls(kind, channel)
@@ -78,6 +82,8 @@ class Adapter:
             fix = f"builder.plugins takes shared libraries built for {self.title} on this platform."
             raise InputError(f"The plugin {path} cannot be loaded: {error}", fix, code="bad-plugin") from error
         if hasattr(library, "getCreators") or hasattr(library, "getPluginCreators"):
+            if not hasattr(self.trt.get_plugin_registry(), "load_library"):
+                raise self.lacks(f"the kind of plugin library that {path.name} is", "Use TensorRT 8.6 or later.")
             self.trt.get_plugin_registry().load_library(str(path.absolute()))
 
 

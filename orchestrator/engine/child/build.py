@@ -1,34 +1,38 @@
 """Builds one engine."""
 
+from __future__ import annotations
+
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import EngineError
-from orchestrator.core.findings import Finding
 from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.backends import find_gpu
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.failures import build_error
-from orchestrator.engine.child.gpu import Gpu, find_gpu
+from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.child.locks import gpu_lock, read_cache, unusable_cache, update_cache
 from orchestrator.engine.child.network import parse
 from orchestrator.engine.child.options import configure, tf32_findings
 from orchestrator.engine.child.pins import pin_layers
 from orchestrator.engine.child.profiles import add_profiles
 from orchestrator.engine.child.trial import named_target, set_target, try_gpu
-from orchestrator.engine.jobs import BuildJob, BuildResult
+
+if TYPE_CHECKING:
+    from orchestrator.engine.jobs import BuildJob
 
 
 def build(job: BuildJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     gpu = find_gpu()
     target = _rtx_target(adapter, gpu, job.options.capability) if adapter.is_rtx else None
-    # TensorRT times its kernels on the GPU as it builds. TensorRT-RTX builds on the CPU alone.
-    with gpu_lock(gpu, channel, exclusive=False) if gpu and not adapter.is_rtx else nullcontext():
+    # TensorRT chooses kernels by timing them, and may take all of the GPU's memory. TensorRT-RTX uses the CPU alone.
+    with gpu_lock(gpu, channel, exclusive=True) if gpu and not adapter.is_rtx else nullcontext():
         plan, findings = _build_plan(adapter, job, target)
     channel.phase("writing the engine")
     (job.folder / "model.engine").write_bytes(plan)
-    channel.finish(BuildResult(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options)))
+    channel.finish(dict(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options)))
 
 
 def _rtx_target(adapter: Adapter, gpu: Gpu | None, capability: str | None) -> Any:
@@ -46,7 +50,7 @@ def _rtx_target(adapter: Adapter, gpu: Gpu | None, capability: str | None) -> An
         return try_gpu(adapter, gpu)[0]
 
 
-def _build_plan(adapter: Adapter, job: BuildJob, target: Any) -> tuple[Any, list[Finding]]:
+def _build_plan(adapter: Adapter, job: BuildJob, target: Any) -> tuple[Any, list[dict[str, Any]]]:
     channel, options = adapter.channel, job.options
     channel.phase("creating the builder")
     builder = _create_builder(adapter)
@@ -57,10 +61,10 @@ def _build_plan(adapter: Adapter, job: BuildJob, target: Any) -> tuple[Any, list
 
     channel.phase("parsing the model")
     adapter.errors.clear()
-    _parser = parse(adapter, network, job.onnx, options)
+    _parser = parse(adapter, network, job)
     add_profiles(builder, network, config, options.profiles)
     if options.typing == "weak":
-        channel.log(f"Pinned {pin_layers(adapter, network, job.onnx, options.pins)} layers")
+        channel.log(f"Pinned {pin_layers(adapter, network, job.nodes, options.pins)} layers")
     # TensorRT-RTX times nothing here; its cache holds the kernels that it compiles at run time.
     timings = _TimingCache(adapter, config, job.timing_cache) if job.timing_cache and not adapter.is_rtx else None
     if hasattr(adapter.trt, "IProgressMonitor"):
@@ -87,7 +91,7 @@ class _TimingCache:
         self._cache = config.create_timing_cache(read_cache(path))
         self._usable = self._cache is not None and config.set_timing_cache(self._cache, False)
 
-    def save(self) -> list[Finding]:
+    def save(self) -> list[dict[str, Any]]:
         return update_cache(self._path, self._merge) if self._usable else [unusable_cache(self._path, self._title)]
 
     def _merge(self, stored: bytes) -> bytes:

@@ -1,13 +1,16 @@
 """The child's two ways out: events for the parent, and the log."""
 
+from __future__ import annotations
+
+import json
 import os
 import threading
 import time
 from contextlib import suppress
-from typing import BinaryIO, NoReturn
+from dataclasses import asdict
+from typing import Any, BinaryIO, NoReturn
 
-from orchestrator.core.record import Record
-from orchestrator.engine.protocol import Event, Failure
+from orchestrator.engine.protocol import Failure
 
 _STEP_SECONDS = 0.1
 
@@ -21,7 +24,7 @@ class Channel:
         self._last_step = 0.0
 
     @classmethod
-    def take_over_stdout(cls) -> "Channel":
+    def take_over_stdout(cls) -> Channel:
         """From here on, whatever a library prints lands in the log."""
         events = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)
@@ -36,29 +39,30 @@ class Channel:
     def phase(self, text: str) -> None:
         self.log(f"== {text}")
         self._last_step = 0.0
-        self._send(Event(phase=text))
+        self._send("phase", text)
 
     def step(self, text: str, *, always: bool = False) -> None:
         """Steps that come faster than anyone can read are dropped."""
         now = time.monotonic()
         if always or now - self._last_step >= _STEP_SECONDS:
             self._last_step = now
-            self._send(Event(step=text))
+            self._send("step", text)
 
-    def result(self, result: Record) -> None:
-        self._send(Event(result=result.model_dump(mode="json")))
+    def result(self, result: dict[str, Any]) -> None:
+        """With the fields of the job's result in `jobs.py`, which the parent checks."""
+        self._send("result", result)
 
-    def finish(self, result: Record) -> NoReturn:
+    def finish(self, result: dict[str, Any]) -> NoReturn:
         """Exit at once. Run in Python's order, TensorRT's and CUDA's destructors can crash or hang."""
         self.result(result)
         os._exit(0)
 
     def fail(self, failure: Failure) -> NoReturn:
         self.log(f"== {failure.code}: {failure.message}")
-        self._send(Event(failure=failure))
+        self._send("failure", asdict(failure))
         os._exit(1)
 
-    def _send(self, event: Event) -> None:
+    def _send(self, kind: str, value: object) -> None:
         with self._lock:
-            self._events.write(event.model_dump_json(exclude_defaults=True).encode() + b"\n")
+            self._events.write(json.dumps({kind: value}).encode() + b"\n")
             self._events.flush()

@@ -1,41 +1,25 @@
 """Fits samples to an engine: their names, their types, and the profile that covers them."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import ml_dtypes
 import numpy as np
 
 from orchestrator.core.errors import InputError
+from orchestrator.engine.child.elements import narrow, type_of
 from orchestrator.engine.child.profiles import for_input
-from orchestrator.samples.store import Array, Tensors
 
-# `trt.nptype` raises for BF16 and FP8, and in 8.5 uses an alias that NumPy has removed.
-_DTYPES: dict[str, type[np.generic]] = {
-    "FLOAT": np.float32,
-    "HALF": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "FP8": ml_dtypes.float8_e4m3fn,
-    "INT8": np.int8,
-    "UINT8": np.uint8,
-    "INT32": np.int32,
-    "INT64": np.int64,
-    "BOOL": np.bool_,
-}
+if TYPE_CHECKING:
+    from orchestrator.samples.store import Array, Tensors
 
 
 def tensor_names(engine: Any, mode: str) -> list[str]:
     """`mode` is `INPUT` or `OUTPUT`."""
     names = (engine.get_tensor_name(index) for index in range(engine.num_io_tensors))
     return [name for name in names if engine.get_tensor_mode(name).name == mode]
-
-
-def dtype_of(engine: Any, name: str) -> np.dtype[Any]:
-    type_name = engine.get_tensor_dtype(name).name
-    if type_name not in _DTYPES:
-        raise InputError(f"The engine's tensor {name!r} is {type_name}.", "Cast it to a wider type inside the model.")
-    return np.dtype(_DTYPES[type_name])
 
 
 class Inputs:
@@ -62,18 +46,18 @@ class Inputs:
     def distance_from_opt(self, feed: Tensors) -> float:
         """From the first profile's usual shapes, by ratio, so that every dimension counts alike."""
         pairs = [(feed[name].shape, self._engine.get_tensor_profile_shape(name, 0)[1]) for name in self.dynamic]
-        return sum(abs(math.log((a + 1) / (b + 1))) for shape, opt in pairs for a, b in zip(shape, opt, strict=True))
+        return sum(abs(math.log((a + 1) / (b + 1))) for shape, opt in pairs for a, b in zip(shape, opt))
 
     def _convert(self, name: str, sample: Mapping[str, Array]) -> Array:
         array = for_input(name, sample)
         if array is None:
             raise InputError(f"A sample lacks the engine's input {name!r}.", f"It has: {', '.join(sample)}.")
-        shape, dtype = list(self._engine.get_tensor_shape(name)), dtype_of(self._engine, name)
-        if array.ndim != len(shape) or any(b not in (a, -1) for a, b in zip(array.shape, shape, strict=True)):
+        shape, dtype = list(self._engine.get_tensor_shape(name)), type_of(self._engine, name)
+        if array.ndim != len(shape) or any(b not in (a, -1) for a, b in zip(array.shape, shape)):
             message = f"A sample gives the input {name!r} the shape {list(array.shape)}, but the engine takes {shape}."
             raise InputError(message, "Use samples of the model that the engine was built from.")
-        converted = np.asarray(array, dtype=dtype, order="C")
-        if dtype.kind in "iu" and not np.array_equal(converted, array):
+        converted = narrow(array, dtype)
+        if "int" in dtype and not np.array_equal(converted, array):
             raise InputError(
                 f"The input {name!r} has values from {array.min()} to {array.max()}, which its {dtype} cannot hold.",
                 "TensorRT 8 narrows int64 to int32. Use smaller values, or TensorRT 10 or later.",
@@ -88,7 +72,7 @@ class Inputs:
         if self._engine.num_optimization_profiles > 1:
             ranges += [(name, feed[name].ravel().tolist(), self._values(name, profile)) for name in self.on_host]
         for name, given, (low, _, high) in ranges:
-            if not all(a <= b <= c for a, b, c in zip(low, given, high, strict=True)):
+            if not all(a <= b <= c for a, b, c in zip(low, given, high)):
                 return f"{name} is {list(given)}, outside {list(low)} to {list(high)}"
         return None
 

@@ -1,15 +1,18 @@
 """Loads an engine and creates its execution context."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import EngineError
-from orchestrator.core.findings import Finding
 from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.locks import read_cache, unusable_cache, update_cache
 from orchestrator.engine.header import plan_offset
-from orchestrator.engine.jobs import RunOptions
+
+if TYPE_CHECKING:
+    from orchestrator.engine.jobs import RunOptions
 
 
 class LoadedEngine:
@@ -42,7 +45,7 @@ class LoadedEngine:
             self._adapter.channel.log(f"The inspector's text is not JSON: {error}")
             return {}
 
-    def save_cache(self) -> list[Finding]:
+    def save_cache(self) -> list[dict[str, Any]]:
         """After inference, which compiles further kernels. These caches cannot be merged, so the last writer wins."""
         if self._cache_path is None:
             return []

@@ -1,26 +1,35 @@
 """What children share with every other process on the machine: the GPU, and cache files."""
 
+from __future__ import annotations
+
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
+from typing import Any
 
-from orchestrator.core.findings import Finding
 from orchestrator.core.locks import machine_lock, wait_for_lock
+from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.gpu import Gpu
+from orchestrator.engine.protocol import WAITING
 
 
 @contextmanager
 def gpu_lock(gpu: Gpu, channel: Channel, *, exclusive: bool) -> Iterator[None]:
-    """Any number may compile and infer at once, but timing has the GPU to itself. Death releases the lock."""
+    """Any number may infer at once, but whatever times kernels has the GPU to itself. Death releases the lock."""
     # Not TMPDIR, which differs between the users and the CI jobs of one machine.
     folder = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
     path = folder / f"trt-recipe-gpu-{gpu.bus_id.replace(':', '-')}.lock"
-    channel.phase("waiting for the GPU")
+    channel.phase(WAITING)
     with machine_lock(path, exclusive=exclusive):
         yield
+
+
+def loading_lock(gpu: Gpu, adapter: Adapter) -> AbstractContextManager[None]:
+    """TensorRT-RTX compiles as it loads: long work on the CPU, for which no timing should have to wait."""
+    return nullcontext() if adapter.is_rtx else gpu_lock(gpu, adapter.channel, exclusive=False)
 
 
 def read_cache(path: Path) -> bytes:
@@ -28,7 +37,7 @@ def read_cache(path: Path) -> bytes:
     return path.read_bytes() if path.is_file() else b""
 
 
-def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[Finding]:
+def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[dict[str, Any]]:
     """Replace the file with what `merge` makes of its present contents. A cache is not worth failing for."""
     path = Path(os.path.realpath(path))  # A link stays a link.
     # The folder is the user's, so the side files have names that nobody else would choose.
@@ -39,13 +48,13 @@ def update_cache(path: Path, merge: Callable[[bytes], bytes]) -> list[Finding]:
             partial.write_bytes(merge(read_cache(path)))
             partial.replace(path)
     except OSError as error:
-        return [Finding(code="timing-cache", message=f"The cache {path} could not be written: {error}")]
+        return [dict(code="timing-cache", message=f"The cache {path} could not be written: {error}")]
     return []
 
 
-def unusable_cache(path: Path, runtime: str) -> Finding:
+def unusable_cache(path: Path, runtime: str) -> dict[str, Any]:
     """Such a file is left alone: it may serve another machine, or be no cache at all."""
-    return Finding(
+    return dict(
         code="timing-cache",
         message=f"{path} is not a cache that {runtime} can use on this GPU, so it was neither read nor written.",
         fix="Delete it, or give builder.timing_cache a file for each GPU and TensorRT version.",

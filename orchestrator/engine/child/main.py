@@ -1,5 +1,7 @@
 """The child process: reads one job, does it, and dies with its parent."""
 
+from __future__ import annotations
+
 import ctypes
 import faulthandler
 import importlib
@@ -10,19 +12,17 @@ import threading
 import traceback
 
 from orchestrator.core.errors import InputError, TrtRecipeError
-from orchestrator.core.record import Record
 from orchestrator.engine.child.channel import Channel
-from orchestrator.engine.jobs import BuildJob, LoadJob, RunJob, TimeJob
-from orchestrator.engine.protocol import Failure, ProbeJob
+from orchestrator.engine.protocol import Failure, read_job
 
 # Named, not imported, so that a probe or a build does not wait for NumPy.
-_WORK: dict[str, tuple[type[Record], str, str, str]] = {
-    "build": (BuildJob, "orchestrator.engine.child.build", "build", "build-failed"),
-    "run": (RunJob, "orchestrator.engine.child.run", "run", "run-failed"),
-    "time": (TimeJob, "orchestrator.engine.child.turns", "time_in_turns", "run-failed"),
-    "load": (LoadJob, "orchestrator.engine.child.run", "load", "context-failed"),
-    "probe-gpu": (ProbeJob, "orchestrator.engine.child.probe", "probe_gpu", "run-failed"),
-    "probe-runtime": (ProbeJob, "orchestrator.engine.child.probe", "probe_runtime", "run-failed"),
+_WORK = {
+    "build": ("orchestrator.engine.child.build", "build", "build-failed"),
+    "run": ("orchestrator.engine.child.run", "run", "run-failed"),
+    "time": ("orchestrator.engine.child.turns", "time_in_turns", "run-failed"),
+    "load": ("orchestrator.engine.child.run", "load", "context-failed"),
+    "probe-gpu": ("orchestrator.engine.child.probe", "probe_gpu", "run-failed"),
+    "probe-runtime": ("orchestrator.engine.child.probe", "probe_runtime", "run-failed"),
 }
 _PR_SET_PDEATHSIG = 1
 
@@ -32,10 +32,9 @@ def main() -> None:
     channel = Channel.take_over_stdout()
     request = sys.stdin.buffer.readline()
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    job_type, module, function, code = _WORK[sys.argv[1]]
+    module, function, code = _WORK[sys.argv[1]]
     try:
-        job = job_type.model_validate_json(request)
-        getattr(importlib.import_module(module), function)(job, channel)
+        getattr(importlib.import_module(module), function)(read_job(request), channel)
     except TrtRecipeError as error:
         bad_input = isinstance(error, InputError)
         channel.fail(

@@ -1,44 +1,42 @@
 """Parses a model into a TensorRT network, and maps what TensorRT says of layers back to ONNX nodes."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import EngineError
 from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.inspector import tagged_nodes
-from orchestrator.engine.jobs import BuildOptions
+
+if TYPE_CHECKING:
+    from orchestrator.engine.jobs import BuildJob
 
 
-def parse(adapter: Adapter, network: Any, model: Path, options: BuildOptions) -> Any:
+def parse(adapter: Adapter, network: Any, job: BuildJob) -> Any:
     """Returns the parser, which owns the weights and so must outlive the build."""
-    parser = adapter.trt.OnnxParser(network, adapter.logger)
+    parser, options = adapter.trt.OnnxParser(network, adapter.logger), job.options
     if options.version_compatible or options.hardware_compatibility != "none":
         # The plugin that 8.6 uses by default is not portable.
         parser.set_flag(adapter.trt.OnnxParserFlag.NATIVE_INSTANCENORM)
     # An empty file, and some garbage, parse "successfully" into a network without outputs.
-    if parser.parse_from_file(str(model)) and network.num_outputs:
+    if parser.parse_from_file(str(job.onnx)) and network.num_outputs:
         return parser
     errors = [parser.get_error(index) for index in range(parser.num_errors)]
     if not errors:
         message = adapter.reason() if adapter.errors else "the file holds no graph with outputs"
         raise EngineError(message, "Check that the file is a whole ONNX model.", code="parse-error")
-    nodes = dict.fromkeys(filter(None, (_node_of(error, model) for error in errors)))
+    nodes = dict.fromkeys(filter(None, (_node_of(error, list(job.nodes)) for error in errors)))
     operator = errors[0].node_operator() if hasattr(errors[0], "node_operator") else ""
     message = f"{operator}: {errors[0].desc()}" if operator else errors[0].desc()
     raise EngineError(message, code="parse-error", nodes=list(nodes))
 
 
-def _node_of(error: Any, model: Path) -> str | None:
+def _node_of(error: Any, nodes: list[str]) -> str | None:
     if hasattr(error, "node_name"):
         return str(error.node_name())
-    if error.node() < 0:
-        return None
-    import onnx
-
-    nodes = onnx.load(model, load_external_data=False).graph.node  # 8.6 gives only an index.
-    return str(nodes[error.node()].name) if error.node() < len(nodes) else None
+    return nodes[error.node()] if 0 <= error.node() < len(nodes) else None  # TensorRT 8 gives only an index.
 
 
 def layers(network: Any) -> Iterator[Any]:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from orchestrator.core.findings import Finding
-
 if TYPE_CHECKING:
     from orchestrator.engine.child.adapter import Adapter
     from orchestrator.engine.child.gpu import Gpu
@@ -31,15 +29,15 @@ def configure(adapter: Adapter, builder: Any, config: Any, options: BuildOptions
     _make_portable(adapter, config, options)
 
 
-def tf32_findings(adapter: Adapter, gpu: Gpu | None, options: BuildOptions) -> list[Finding]:
+def tf32_findings(adapter: Adapter, gpu: Gpu | None, options: BuildOptions) -> list[dict[str, Any]]:
     if options.tf32:
         return []
     if adapter.is_rtx:
         message = f"builder.tf32: false has no effect on {adapter.title}, which may still round FP32 products to TF32."
-        return [Finding(code="tf32-no-effect", message=message, fix="For true FP32, use target.runtime: tensorrt.")]
+        return [dict(code="tf32-no-effect", message=message, fix="For true FP32, use target.runtime: tensorrt.")]
     if gpu and float(gpu.capability) < 8:
         message = f"builder.tf32: false has no effect on the {gpu.name}, which has no TF32."
-        return [Finding(code="tf32-no-effect", severity="info", message=message)]
+        return [dict(code="tf32-no-effect", severity="info", message=message)]
     return []
 
 

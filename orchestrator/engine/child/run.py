@@ -1,61 +1,67 @@
 """Runs one engine on folders of samples."""
 
+from __future__ import annotations
+
 import math
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.backends import open_gpu
 from orchestrator.engine.child.channel import Channel
-from orchestrator.engine.child.gpu import open_gpu
 from orchestrator.engine.child.loading import LoadedEngine
-from orchestrator.engine.child.locks import gpu_lock
+from orchestrator.engine.child.locks import gpu_lock, loading_lock
 from orchestrator.engine.child.session import Session
-from orchestrator.engine.child.timing import measure_latency, profile_layers
-from orchestrator.engine.jobs import LoadJob, RunJob, RunResult
+from orchestrator.engine.child.timing import QUICK, THOROUGH, measure_latency, profile_layers
+from orchestrator.samples.steps import Roller
 from orchestrator.samples.store import read_tensors, sample_paths, write_tensors
+
+if TYPE_CHECKING:
+    from orchestrator.engine.jobs import LoadJob, RunJob
 
 
 def load(job: LoadJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with gpu_lock(gpu, channel, exclusive=False):
+    with loading_lock(gpu, adapter):
         gpu.activate()
         loaded = LoadedEngine(adapter, job.engine, job.options)
-        channel.finish(RunResult(device_memory_bytes=loaded.device_memory_bytes))
+        channel.finish(dict(device_memory_bytes=loaded.device_memory_bytes))
 
 
 def run(job: RunJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with gpu_lock(gpu, channel, exclusive=False):
+    with loading_lock(gpu, adapter):
         gpu.activate()
         loaded = LoadedEngine(adapter, job.engine, job.options, job.runtime_cache)
         session = Session(adapter, gpu, loaded.engine, loaded.context)
+    with gpu_lock(gpu, channel, exclusive=False):
         channel.phase("running the samples")
         usual = [_run_folder(session, samples, outputs) for samples, outputs in job.feeds.items()]
-        result = RunResult(
-            inspector=loaded.inspect(), device_memory_bytes=loaded.device_memory_bytes, findings=loaded.save_cache()
-        )
+    inspector = loaded.inspect()
+    result = dict(inspector=inspector, device_memory_bytes=loaded.device_memory_bytes, findings=loaded.save_cache())
     if not (job.options.timed and usual and usual[0]):
         channel.finish(result)
+    effort, sample = QUICK if job.options.quick else THOROUGH, read_tensors(usual[0])
     with gpu_lock(gpu, channel, exclusive=True):
         channel.phase("timing the engine")
-        latency = measure_latency(session, session.infer(read_tensors(usual[0])))
-        # Sent now, so that the run stands even if profiling fails or crashes.
-        channel.result(result := result.model_copy(update={"latency": latency}))
+        result["latency"] = measure_latency(session, session.infer(sample), effort)
+        channel.result(result)  # Sent now, so that the run stands even if profiling fails or crashes.
         channel.phase("timing the layers")
-        channel.finish(result.model_copy(update={"layer_times": profile_layers(session, result.inspector)}))
+        channel.finish({**result, "layer_times": profile_layers(session, inspector, effort)})
 
 
 def _run_folder(session: Session, samples: Path, outputs: Path) -> Path | None:
     """Returns the first of the samples that are closest to the usual shapes."""
     outputs.mkdir(parents=True, exist_ok=True)
     paths = sample_paths(samples)
-    usual, least = None, math.inf
+    usual, least, roller = None, math.inf, Roller(samples, session.infer)
     for number, path in enumerate(paths, 1):
         session.adapter.channel.step(f"{number}/{len(paths)}")
-        write_tensors(outputs / path.name, session.infer(read_tensors(path)))
+        write_tensors(outputs / path.name, roller.step(number - 1, read_tensors(path)))
         if (distance := session.inputs.distance_from_opt(session.feed)) < least:
             usual, least = path, distance
     return usual

@@ -1,15 +1,21 @@
 """Runs samples through an execution context."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from orchestrator.core.errors import EngineError
 from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.elements import storage, type_of, widen
 from orchestrator.engine.child.gpu import Gpu
-from orchestrator.engine.child.inputs import Inputs, dtype_of, tensor_names
-from orchestrator.samples.store import Array, Tensors
+from orchestrator.engine.child.inputs import Inputs, tensor_names
+
+if TYPE_CHECKING:
+    from orchestrator.samples.store import Array, Tensors
 
 
 class _Buffer:
@@ -37,6 +43,7 @@ class Session:
         """The bound sample, which also keeps alive the host memory that shape inputs point to."""
         self._engine = engine
         self._outputs = tensor_names(engine, "OUTPUT")
+        self._types = {name: type_of(engine, name) for name in self._outputs}
         self._buffers = {name: _Buffer(gpu) for name in (*self.inputs.names, *self._outputs)}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._allocators: dict[str, Any] = {}
@@ -47,6 +54,11 @@ class Session:
     def data_dependent(self) -> bool:
         return bool(self._allocators)
 
+    @property
+    def output_sizes(self) -> list[int]:
+        """In bytes, of the last inference."""
+        return [math.prod(self._shapes[name]) * storage(self._types[name]).itemsize for name in self._outputs]
+
     def infer(self, sample: Mapping[str, Array]) -> Tensors:
         """Leaves the sample bound, so that `enqueue` repeats it."""
         self.adapter.errors.clear()
@@ -55,7 +67,7 @@ class Session:
             self._bind_output(name)
         self.enqueue()
         self.gpu.synchronize()
-        return {name: self._fetch(name) for name in self._outputs}
+        return {name: widen(self._fetch(name), self._types[name]) for name in self._outputs}
 
     def try_enqueue(self) -> bool:
         return bool(self.context.execute_async_v3(self.gpu.stream))
@@ -91,7 +103,7 @@ class Session:
             self._allocators[name] = _allocator(self.adapter.trt, self._buffers[name], self._shapes)
             self._check(self.context.set_output_allocator(name, self._allocators[name]))
             return
-        array = np.empty(shape, dtype_of(self._engine, name))
+        array = np.empty(shape, storage(self._types[name]))
         if self._engine.get_tensor_location(name).name == "HOST":
             self._host_outputs[name] = array
             self._check(self.context.set_tensor_address(name, array.ctypes.data))
@@ -101,7 +113,7 @@ class Session:
     def _fetch(self, name: str) -> Array:
         if name in self._host_outputs:
             return self._host_outputs[name]
-        array = np.empty(self._shapes[name], dtype_of(self._engine, name))
+        array = np.empty(self._shapes[name], storage(self._types[name]))
         if array.size:
             self.gpu.download(_as_bytes(array), self._buffers[name].address)
             self.gpu.synchronize()

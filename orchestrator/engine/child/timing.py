@@ -1,25 +1,39 @@
 """Times the sample that is bound to a session."""
 
+from __future__ import annotations
+
 import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from orchestrator.core.measurements import Latency, LayerTime
-from orchestrator.engine.child.gpu import Gpu, Work
+from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.child.session import Session
 from orchestrator.engine.inspector import read_kernels
-from orchestrator.samples.store import Array, Tensors
 
-_WARM_UP_SECONDS = 0.2
-_ROUNDS = 5
-_ROUND_MS = 150
-_FEWEST, _MOST = 3, 500
+if TYPE_CHECKING:
+    from orchestrator.engine.child.gpu import Work
+    from orchestrator.samples.store import Array, Tensors
+
+_MOST = 500
 _COPIES = 5
-_PROFILED_RUNS = 5
+
+
+class Effort(NamedTuple):
+    warm_up_seconds: float
+    rounds: int
+    round_ms: float
+    fewest: int
+    """Inferences in a round."""
+    profiled_runs: int
+
+
+THOROUGH = Effort(0.2, 5, 150, 3, 5)
+QUICK = Effort(0.05, 3, 35, 1, 3)
+"""About 0.2 s in all, for a rough latency and the layers' shares."""
 
 
 def replay(session: Session) -> Work | None:
@@ -30,28 +44,28 @@ def replay(session: Session) -> Work | None:
     return graph
 
 
-def measure_latency(session: Session, outputs: Tensors) -> Latency:
+def measure_latency(session: Session, outputs: Tensors, effort: Effort) -> dict[str, Any]:
     gpu, graph = session.gpu, replay(session)
     work = graph or session.enqueue
-    count = min(max(round(_ROUND_MS / warm_up(gpu, work)), _FEWEST), _MOST)
-    rounds = [gpu.time(work, count) for _ in range(_ROUNDS)]
+    count = min(max(round(effort.round_ms / warm_up(gpu, work, effort)), effort.fewest), _MOST)
+    rounds = [gpu.time(work, count) for _ in range(effort.rounds)]
     times = np.concatenate(rounds)
-    uploads = [array for name, array in session.feed.items() if name not in session.inputs.on_host]
-    launch = "CUDA graph" if graph else "no CUDA graph"
-    return Latency(
+    uploads = [array.nbytes for name, array in session.feed.items() if name not in session.inputs.on_host]
+    launch, copies = "CUDA graph" if graph else "no CUDA graph", effort is THOROUGH
+    return dict(
         median=statistics.median(map(statistics.median, rounds)),
         p95=float(np.percentile(times, 95)),
         p99=float(np.percentile(times, 99)),
         throughput_per_s=1000 / float(times.mean()) if times.any() else None,
-        copy_in=_copy_time(gpu, uploads, gpu.upload),
-        copy_out=_copy_time(gpu, list(outputs.values()), lambda address, data: gpu.download(data, address)),
+        copy_in=_copy_time(gpu, uploads, gpu.upload) if copies else None,
+        copy_out=_copy_time(gpu, session.output_sizes, lambda at, data: gpu.download(data, at)) if copies else None,
         iterations=len(times),
-        method=f"CUDA events after warm-up, {launch}, middle of {_ROUNDS} medians of {count}, {gpu.backend}",
+        method=f"CUDA events after warm-up, {launch}, middle of {effort.rounds} medians of {count}, {gpu.backend}",
         shapes={_model_name(name, outputs): list(array.shape) for name, array in session.feed.items()},
     )
 
 
-def profile_layers(session: Session, inspector: Mapping[str, Any]) -> list[LayerTime]:
+def profile_layers(session: Session, inspector: Mapping[str, Any], effort: Effort) -> list[dict[str, Any]]:
     """Last of all: a profiler slows the context for good."""
     trt = session.adapter.trt
     times: dict[str, list[float]] = defaultdict(list)
@@ -64,29 +78,29 @@ def profile_layers(session: Session, inspector: Mapping[str, Any]) -> list[Layer
             times[name].append(ms)
 
     session.context.profiler = _profiler = Profiler()
-    for _ in range(_PROFILED_RUNS):
+    for _ in range(effort.profiled_runs):
         session.enqueue()
         session.gpu.synchronize()
     nodes = {kernel.name: list(kernel.nodes) for kernel in read_kernels(inspector)}
     return [
         # A layer inside a loop reports several times a run.
-        LayerTime(name=name, ms=statistics.median(each) * len(each) / _PROFILED_RUNS, nodes=nodes.get(name, []))
+        dict(name=name, ms=statistics.median(each) * len(each) / effort.profiled_runs, nodes=nodes.get(name, []))
         for name, each in times.items()
     ]
 
 
-def warm_up(gpu: Gpu, work: Work) -> float:
+def warm_up(gpu: Gpu, work: Work, effort: Effort = THOROUGH) -> float:
     """Bring the clocks up, and return roughly the milliseconds that one inference takes."""
-    end = time.monotonic() + _WARM_UP_SECONDS
-    times = gpu.time(work, _FEWEST)
+    end = time.monotonic() + effort.warm_up_seconds
+    times = gpu.time(work, effort.fewest)
     while time.monotonic() < end:
-        times = gpu.time(work, _FEWEST)
+        times = gpu.time(work, effort.fewest)
     return max(statistics.median(times), 1e-3)
 
 
-def _copy_time(gpu: Gpu, arrays: Sequence[Array], copy: Callable[[int, Array], object]) -> float:
+def _copy_time(gpu: Gpu, sizes: Sequence[int], copy: Callable[[int, Array], object]) -> float:
     """Through page-locked memory, as an application that cares would copy."""
-    sizes = [array.nbytes for array in arrays if array.size]
+    sizes = list(filter(None, sizes))
     if not sizes:
         return 0.0
     host, address = gpu.page_locked(max(sizes)), gpu.allocate(max(sizes))

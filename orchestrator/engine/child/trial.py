@@ -1,5 +1,7 @@
 """Finds out whether a TensorRT works on a GPU by trying it: its support matrix errs both ways."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from orchestrator.engine.child.adapter import Adapter

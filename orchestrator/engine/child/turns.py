@@ -1,21 +1,27 @@
 """Times several engines in turns, until it is clear which is faster."""
 
+from __future__ import annotations
+
 import statistics
 import time
 from itertools import combinations
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from orchestrator.core.measurements import Timing
 from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.backends import open_gpu
 from orchestrator.engine.child.channel import Channel
-from orchestrator.engine.child.gpu import Gpu, Work, open_gpu
+from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.child.loading import LoadedEngine
-from orchestrator.engine.child.locks import gpu_lock
+from orchestrator.engine.child.locks import gpu_lock, loading_lock
 from orchestrator.engine.child.session import Session
 from orchestrator.engine.child.timing import replay, warm_up
-from orchestrator.engine.jobs import TimeJob, TimeResult
 from orchestrator.samples.store import read_tensors, sample_paths
+
+if TYPE_CHECKING:
+    from orchestrator.engine.child.gpu import Work
+    from orchestrator.engine.jobs import TimeJob
 
 _TURN_MS = 12
 _FEWEST_ROUNDS, _MOST_ROUNDS = 7, 60
@@ -25,27 +31,33 @@ _MAD_TO_ERROR = 1.86
 """From the median absolute deviation of normal values to the standard error of their median, times root n."""
 
 
+class Timing(NamedTuple):
+    ms: float
+    noise: float
+
+
 def time_in_turns(job: TimeJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with gpu_lock(gpu, channel, exclusive=False):
+    with loading_lock(gpu, adapter):
         gpu.activate()
         loaded = [
-            LoadedEngine(adapter, path, job.options, cache)
-            for path, cache in zip(job.engines, job.runtime_caches, strict=True)
+            LoadedEngine(adapter, path, job.options, cache) for path, cache in zip(job.engines, job.runtime_caches)
         ]
         sessions = [Session(adapter, gpu, each.engine, each.context) for each in loaded]
         inputs = sessions[0].inputs
         usual = min(
             sample_paths(job.samples), key=lambda path: inputs.distance_from_opt(inputs.convert(read_tensors(path)))
         )
+    with gpu_lock(gpu, channel, exclusive=False):
+        channel.phase("running the engines")
         for session in sessions:
             session.infer(read_tensors(usual))
         works = [replay(session) or session.enqueue for session in sessions]
     with gpu_lock(gpu, channel, exclusive=True):
         channel.phase("timing the engines")
-        channel.finish(TimeResult(timings=take_turns(gpu, works)))
+        channel.finish({"timings": [timing._asdict() for timing in take_turns(gpu, works)]})
 
 
 def take_turns(gpu: Gpu, works: list[Work]) -> list[Timing]:
@@ -69,7 +81,7 @@ def _summarise(rounds: list[list[float]]) -> list[Timing]:
     level = logs.mean(axis=1, keepdims=True)
     middle = np.median(logs - level, axis=0)
     errors = _MAD_TO_ERROR * np.median(np.abs(logs - level - middle), axis=0) / np.sqrt(len(rounds))
-    return [Timing(ms=ms, noise=error) for ms, error in zip(np.exp(middle + np.median(level)), errors, strict=True)]
+    return [Timing(ms=ms, noise=error) for ms, error in zip(np.exp(middle + np.median(level)), errors)]
 
 
 def _is_clear(first: Timing, second: Timing) -> bool:

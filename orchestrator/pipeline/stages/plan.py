@@ -23,6 +23,8 @@ class Result(Notes):
     types: list[Precision]
     """Those that the graph uses."""
     pins: dict[str, Precision] = {}
+    parsed: str = "graph"
+    """The folder of the model that TensorRT is given."""
 
 
 class SpaceParams(NamedTuple):

@@ -3,10 +3,10 @@
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.report import UsedRewrite
-from orchestrator.core.tensors import Precision
 from orchestrator.graph.files import save_model
 from orchestrator.graph.outline import ModelFacts, Outline
 from orchestrator.graph.plan import Plan
+from orchestrator.graph.precision.parser_words import rename_cubic_modes
 from orchestrator.graph.precision.selectors import select
 from orchestrator.graph.rewrites.catalogue import CATALOGUE, check_names
 from orchestrator.pipeline.stages.plan import Asked, Params, Result, RewriteParams, SpaceParams
@@ -25,13 +25,14 @@ def run(job: Job[Params]) -> Result:
     space = open_space(settings, job.files, job.hints["places"])
     candidate = unpack(job.params.search, space)
     plan = space.plan(candidate)
-    save_model(space.typed(plan, candidate), job.out / "graph")
-    if plan.policy.weak:
-        save_model(space.weak(plan, candidate), job.out / "network")
+    model = space.typed(plan, candidate)
+    save_model(model, job.out / "graph")
+    model = space.weak(plan, candidate) if plan.policy.weak else model
+    renamed = rename_cubic_modes(model)
+    if apart := plan.policy.weak or bool(renamed):
+        save_model(model, job.out / "network")
     plan.save(job.out / "plan.json")
-    types: set[Precision] = {
-        kind for name in plan.nodes for kind in (plan.float_type(name), plan.nodes[name].precision)
-    }
+    types = plan.types()
     if ModelFacts.load(job.files["model"] / RESULT).quantised:
         types.add("int8")
     rewrites = {
@@ -43,7 +44,8 @@ def run(job: Job[Params]) -> Result:
         summary=plan.summary(job.params.mode).model_copy(update={"rewrites": rewrites}),
         types=sorted(types),
         pins=plan.pins() if plan.policy.weak else {},
-        findings=plan.findings + _nothing_lowered(plan),
+        parsed="network" if apart else "graph",
+        findings=plan.findings + renamed + _nothing_lowered(plan),
     )
 
 

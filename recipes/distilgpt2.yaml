@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schemas/recipe.schema.json
-# A decoder with a key-value cache. Needs: pip install torch transformers
+# A decoder with a key-value cache. Needs: pip install torch transformers 'tokenizers<1'
 version: 1
 
 model:

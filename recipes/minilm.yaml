@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=../schemas/recipe.schema.json
-# A sentence encoder from the Hugging Face hub, exported with LayerNorm as separate nodes. Needs: pip install tokenizers
+# A sentence encoder from the Hugging Face hub, exported with LayerNorm as separate nodes. Needs: pip install 'tokenizers<1'
 version: 1
 
 model:

@@ -1,15 +1,21 @@
 """The one format that stages exchange tensors in: a folder of numbered `.npz` files."""
 
+from __future__ import annotations
+
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
-Tensors = dict[str, Array]
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
+    Tensors = dict[str, Array]
+else:  # The engine's child imports this on Python 3.8, with NumPy 1.17.
+    Array, Tensors = np.ndarray, dict
 
 
 def sample_path(folder: Path, index: int) -> Path:

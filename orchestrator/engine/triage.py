@@ -7,7 +7,7 @@ import signal
 from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
 from orchestrator.core.findings import listing
 from orchestrator.engine.process import Outcome
-from orchestrator.engine.protocol import Failure, layer_named
+from orchestrator.engine.protocol import NO_MEMORY, Failure, layer_named
 
 _REDUCE = "`trt-recipe reduce` shrinks the model to the nodes that fail."
 _CRASH = f"Try a lower builder.optimization_level, FP32 for the nodes near that layer, or another TensorRT. {_REDUCE}"
@@ -23,7 +23,6 @@ _FIXES = {
     "context-failed": f"Build on this GPU with this TensorRT; if it was, try another TensorRT release. {_REDUCE}",
     "run-failed": f"Check that the samples lie within model.shapes, or try another TensorRT release. {_REDUCE}",
 }
-NO_MEMORY = re.compile(r"out of memory|OutOfMemory|OUT_OF_MEMORY|bad_alloc|MemoryError|MemoryAllocation", re.I)
 _NO_ROOM = re.compile(rf"OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT}|{errno.EFBIG})\]")
 _BAD_ACCESS = {"SIGSEGV", "SIGBUS"}
 _SELF_INFLICTED = {"SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"}

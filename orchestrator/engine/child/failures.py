@@ -1,5 +1,7 @@
 """Reads why a build failed out of TensorRT's errors."""
 
+from __future__ import annotations
+
 import re
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""`trt-recipe doctor`: check what engines need of this machine."""
+"""`trt-recipe doctor`: check what engines need of a machine."""
 
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
@@ -17,11 +17,11 @@ if TYPE_CHECKING:
 _STYLES = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-def doctor(as_json: flags.Json = False) -> None:
+def doctor(as_json: flags.Json = False, executor: flags.Executor = "local") -> None:
     """Check the driver, the GPU, TensorRT and ONNX Runtime, with a fix for each fault."""
-    from orchestrator.engine.doctor import examine
+    from orchestrator.commands.doctor import examine_machines
 
-    found = examine()
+    found = examine_machines(executor)
     if as_json:
         show_json(found)
     else:

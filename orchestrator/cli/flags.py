@@ -1,15 +1,20 @@
 """Arguments that several commands share."""
 
-from enum import Enum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from orchestrator.core.errors import InputError
+from orchestrator.pipeline.executors.select import FORMS, route_of
 
-class ExecutorChoice(str, Enum):
-    local = "local"
-    ray = "ray"
+
+def _executor(name: str) -> str:
+    try:
+        route_of(name)
+    except InputError as error:
+        raise typer.BadParameter(f"{error.message} {error.fix}") from None
+    return name
 
 
 ARTIFACTS = Path("artifacts")
@@ -26,8 +31,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON, and nothing else
 Force = Annotated[bool, typer.Option("--force", help="Run every stage, whatever the cache holds.")]
 Locked = Annotated[bool, typer.Option("--locked", help="Never search or write the lock file; a stale one is an error.")]
 NoCode = Annotated[bool, typer.Option("--no-code", help="Refuse recipes with keys that run code.")]
-Jobs = Annotated[int, typer.Option("--jobs", "-j", min=1, metavar="N", help="Rows to work on at once.")]
-Executor = Annotated[ExecutorChoice, typer.Option("--executor", help="Where engines are built and run.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option(
+        "--jobs", "-j", min=1, metavar="N", help="Rows to work on at once, and the most engines to build at once."
+    ),
+]
+Executor = Annotated[
+    str,
+    typer.Option("--executor", metavar="WHERE", help=f"Where engines are built and run: {FORMS}.", callback=_executor),
+]
 SharedCache = Annotated[
     str | None, typer.Option("--shared-cache", metavar="URL", help="A second cache, on any fsspec URL.")
 ]

@@ -10,7 +10,7 @@ from orchestrator.cli import flags
 from orchestrator.cli.output import live_progress, show, show_json
 from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.report import Report
-from orchestrator.pipeline.options import Goal, Options
+from orchestrator.pipeline.options import UNSTATED, Goal, Options
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.verdict import overall_exit_code
 from orchestrator.recipe.textfile import absolute, display, has_stray_bytes
@@ -32,8 +32,8 @@ def _command(goal: Goal, summary: str) -> Callable[..., None]:
         locked: flags.Locked = False,
         no_code: flags.NoCode = False,
         outputs: _Outputs = None,
-        jobs: flags.Jobs = 1,
-        executor: flags.Executor = flags.ExecutorChoice.local,
+        jobs: flags.Jobs = None,
+        executor: flags.Executor = "local",
         shared_cache: flags.SharedCache = None,
         read_only: flags.ReadOnly = False,
     ) -> None:
@@ -44,8 +44,8 @@ def _command(goal: Goal, summary: str) -> Callable[..., None]:
             force=force,
             locked=locked,
             no_code=no_code,
-            jobs=jobs,
-            executor="ray" if executor is flags.ExecutorChoice.ray else "local",
+            jobs=jobs or UNSTATED,
+            executor=executor,
             shared_cache=shared_cache,
             shared_cache_read_only=read_only,
             outputs=outputs or (),

@@ -23,11 +23,12 @@ def verify(
         bool, typer.Option("--accept-unverified", help="Take a report that was accepted under best-available.")
     ] = False,
     as_json: flags.Json = False,
+    executor: flags.Executor = "local",
 ) -> None:
-    """Check that an engine is the one that a passing report describes, and that this machine loads it."""
+    """Check that an engine is the one that a passing report describes, and that the machine loads it."""
     from orchestrator.commands.verify import verify_engine
 
-    found = verify_engine(engine, report or engine.parent / "report.json", plugins or [], accept_unverified)
+    found = verify_engine(engine, report or engine.parent / "report.json", plugins or [], accept_unverified, executor)
     if as_json:
         show_json([found])
     else:

@@ -1,4 +1,4 @@
-"""Checks at deployment that an engine is the one that a passing report describes, and that it loads here."""
+"""Checks at deployment that an engine is the one that a passing report describes, and that it loads."""
 
 import json
 import stat
@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal
 
-from orchestrator.core.errors import EngineError, InputError
+from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
 from orchestrator.core.findings import listing
 from orchestrator.core.host import Host, Runtime
 from orchestrator.core.record import Record
@@ -14,9 +14,10 @@ from orchestrator.core.report import REPORT_VERSION, Report, Toolchain, Verdict
 from orchestrator.engine.client import check_loads
 from orchestrator.engine.doctor import Examination
 from orchestrator.engine.header import PlanHeader, read_header
-from orchestrator.engine.host import probe_host
+from orchestrator.engine.launch import Launch
 from orchestrator.engine.protocol import TITLES
 from orchestrator.pipeline.cache.digests import hash_file
+from orchestrator.pipeline.executors.select import executor_for_once
 from orchestrator.pipeline.verdict import FAILED, UNVERIFIED, overall_exit_code
 from orchestrator.report.wording import evidence, headline, printable
 
@@ -37,18 +38,20 @@ class Verification(Record):
     checks: list[Step]
 
 
-def verify_engine(engine: Path, report: Path, plugins: Sequence[Path], accept_unverified: bool) -> Verification:
+def verify_engine(
+    engine: Path, report: Path, plugins: Sequence[Path], accept_unverified: bool, where: str = "local"
+) -> Verification:
     """Bad input becomes a result too."""
     try:
-        steps = _steps(engine, report, plugins, accept_unverified)
-    except InputError as error:
-        steps = [_step("input", error.message, error.fix, error.exit_code)]
+        steps = _steps(engine, report, plugins, accept_unverified, where)
+    except TrtRecipeError as error:
+        steps = [_step("input" if error.code == "bad-input" else "machine", error.message, error.fix, error.exit_code)]
     code = overall_exit_code(step.exit_code for step in steps)
     names = {"engine": printable(str(engine)), "report": printable(str(report))}
     return Verification(**names, verdict=_VERDICTS.get(code, "error"), exit_code=code, checks=steps)
 
 
-def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unverified: bool) -> list[Step]:
+def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unverified: bool, where: str) -> list[Step]:
     try:
         for path in (engine, *plugins):
             if not stat.S_ISREG(path.stat().st_mode):
@@ -60,7 +63,13 @@ def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unve
     steps = [_identity(digest, report), _acceptance(report, accept_unverified)]
     if any(step.exit_code == FAILED for step in steps):
         return steps  # Loading can run code that an engine holds, so one that nothing vouches for is left alone.
-    return [*steps, *_machine(engine, report.toolchain, plugins)]
+    with executor_for_once(where) as executor:
+        tools = report.toolchain
+        host = max(
+            executor.hosts(),
+            key=lambda host: (host.device is not None, bool(host.device and host.device.name == tools.gpu)),
+        )
+        return [*steps, *_machine(engine, tools, plugins, host, executor.launcher(host))]
 
 
 def _read_report(path: Path) -> Report:
@@ -99,15 +108,17 @@ def _acceptance(report: Report, accept_unverified: bool) -> Step:
     return _step("report", detail, "Deploy the model.engine of a run that ended with exit 0.", FAILED)
 
 
-def _machine(engine: Path, tools: Toolchain, plugins: Sequence[Path]) -> Iterator[Step]:
-    header, host = read_header(engine), probe_host(None)
+def _machine(
+    engine: Path, tools: Toolchain, plugins: Sequence[Path], host: Host, launch: Launch | None
+) -> Iterator[Step]:
+    header = read_header(engine)
     title = TITLES[header.runtime]
     runtime = next((each for each in host.runtimes if each.kind == header.runtime), None)
     if runtime is None:
         detail = " ".join([f"The engine needs {title}, and no working one is installed.", *host.problems])
         yield _step("TensorRT", detail, "`trt-recipe doctor` says how to install it.", UNVERIFIED)
         return
-    loading = _loading(engine, header, host, tools, plugins)
+    loading = _loading(engine, header, host, tools, plugins, launch)
     yield _release(header, runtime, tools, loaded=loading.status == "ok")
     if device := host.device:
         if tools.gpu is None or (tools.gpu, tools.gpu_capability) == (device.name, device.capability):
@@ -129,12 +140,15 @@ def _release(header: PlanHeader, runtime: Runtime, tools: Toolchain, *, loaded: 
     return _step("TensorRT", detail, _REBUILD, 0 if loaded or compatible else EngineError.exit_code)
 
 
-def _loading(engine: Path, header: PlanHeader, host: Host, tools: Toolchain, plugins: Sequence[Path]) -> Step:
+def _loading(
+    engine: Path, header: PlanHeader, host: Host, tools: Toolchain, plugins: Sequence[Path], launch: Launch | None
+) -> Step:
     if host.device is None or host.cuda is None:
         detail = " ".join(["No GPU can be reached, so loading was not tried.", *host.problems])
         return _step("loading", detail, "Verify where the engine will run, or see `trt-recipe doctor`.", UNVERIFIED)
     try:
-        check_loads(engine.absolute(), header.runtime, [path.absolute() for path in plugins], tools.version_compatible)
+        libraries = [path.absolute() for path in plugins]
+        check_loads(engine.absolute(), header.runtime, libraries, tools.version_compatible, launch=launch)
     except EngineError as error:
         return _step("loading", error.message, f"{_REBUILD} Name its plugins with --plugin.", error.exit_code)
     return _step("loading", "The engine loads, and gives an execution context.")

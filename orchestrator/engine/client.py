@@ -16,30 +16,30 @@ from orchestrator.engine.triage import explain
 __all__ = ["build_engine", "check_loads", "run_engine", "stop_children", "time_engines"]
 
 
-def build_engine(job: BuildJob, progress: Progress = silent, launch: Launch = launch_here) -> BuildResult:
+def build_engine(job: BuildJob, progress: Progress = silent, launch: Launch | None = None) -> BuildResult:
     """Write `model.engine` and `build.log`. Raises EngineError, or InputError for an option that cannot be met."""
     if job.options.typing == "weak":
         from orchestrator.engine.wiring import node_outputs
 
         job = job.model_copy(update={"nodes": node_outputs(job.onnx)})
-    outcome = launch("build", job, job.folder / "build.log", job.timeout, progress)
+    outcome = (launch or launch_here)("build", job, job.folder / "build.log", job.timeout, progress)
     if outcome.result is None:
         (job.folder / "model.engine").unlink(missing_ok=True)
         raise explain(outcome, TITLES[job.options.runtime], "build-failed")
     return BuildResult.model_validate(outcome.result)
 
 
-def run_engine(job: RunJob, progress: Progress = silent, launch: Launch = launch_here) -> RunResult:
+def run_engine(job: RunJob, progress: Progress = silent, launch: Launch | None = None) -> RunResult:
     """Write the outputs of every sample. Raises EngineError, or InputError for a sample that does not fit."""
-    outcome = launch("run", job, job.log, job.timeout, progress)
+    outcome = (launch or launch_here)("run", job, job.log, job.timeout, progress)
     if outcome.result is None:
         raise explain(outcome, TITLES[job.options.runtime], "run-failed")
     return RunResult.model_validate(outcome.result)
 
 
-def time_engines(job: TimeJob, progress: Progress = silent, launch: Launch = launch_here) -> list[Timing]:
+def time_engines(job: TimeJob, progress: Progress = silent, launch: Launch | None = None) -> list[Timing]:
     """In turns, with the GPU to themselves. Raises EngineError."""
-    outcome = launch("time", job, job.log, job.timeout, progress)
+    outcome = (launch or launch_here)("time", job, job.log, job.timeout, progress)
     if outcome.result is None:
         raise explain(outcome, TITLES[job.options.runtime], "run-failed")
     return TimeResult.model_validate(outcome.result).timings
@@ -51,12 +51,12 @@ def check_loads(
     plugins: Sequence[Path] = (),
     version_compatible: bool = False,
     timeout: float = 7200,
-    launch: Launch = launch_here,
+    launch: Launch | None = None,
 ) -> None:
     """Raise EngineError unless the machine can load the engine and create a context for it."""
     options = RunOptions(runtime=runtime, version_compatible=version_compatible)
     job = LoadJob(engine=engine, options=options, plugins=list(plugins))
     with tempfile.TemporaryDirectory(prefix="trt-recipe-") as folder:
-        outcome = launch("load", job, Path(folder) / "load.log", timeout, silent)
+        outcome = (launch or launch_here)("load", job, Path(folder) / "load.log", timeout, silent)
     if outcome.result is None:
         raise explain(outcome, TITLES[runtime], "context-failed")

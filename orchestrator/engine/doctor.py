@@ -8,15 +8,17 @@ from typing import Literal
 from orchestrator.core.host import Host
 from orchestrator.core.record import Record
 from orchestrator.engine.driver import installed_driver
-from orchestrator.engine.host import probe_host
 from orchestrator.engine.protocol import TITLES
 
 _INSTALL_TENSORRT = (
     "pip install 'trt-recipe[tensorrt]', or 'trt-recipe[rtx]', which also builds without a GPU. "
     "On a Jetson, create the environment with --system-site-packages."
 )
+_INSTALL_THERE = (
+    "On a Jetson, apt install python3-libnvinfer. "
+    "If another Python there has TensorRT, name it in TRT_RECIPE_REMOTE_PYTHON."
+)
 _ONNXRUNTIMES = ("onnxruntime", "onnxruntime-gpu", "onnxruntime-directml", "onnxruntime-openvino")
-_FIRST_CUDA_13_DRIVER = 580
 
 
 class Examination(Record):
@@ -28,16 +30,16 @@ class Examination(Record):
     fix: str | None = None
 
 
-def examine() -> list[Examination]:
-    host = probe_host(None)
-    driver = host.device.driver if host.device else installed_driver()
-    return [_driver(driver), _gpu(host, driver), _bindings(host, driver), *_tensorrt(host), _onnxruntime()]
+def examine(host: Host, *, here: bool = True) -> list[Examination]:
+    """Of this machine, or of the one that an executor leads to. ONNX Runtime always runs on this one."""
+    driver = host.device.driver if host.device else installed_driver() if here else None
+    return [_driver(driver), _gpu(host, driver), *_cuda(host), *_tensorrt(host, here), _onnxruntime()]
 
 
 def _driver(driver: str | None) -> Examination:
     if driver:
         return Examination(name="driver", status="ok", detail=f"NVIDIA driver {driver}")
-    fix = "Install NVIDIA's driver (580 or later for CUDA 13). In a container, start it with --gpus all."
+    fix = "Install NVIDIA's driver. In a container, start it with --gpus all."
     return Examination(name="driver", status="warning", detail="No NVIDIA driver is loaded.", fix=fix)
 
 
@@ -55,22 +57,23 @@ def _gpu(host: Host, driver: str | None) -> Examination:
     )
 
 
-def _bindings(host: Host, driver: str | None) -> Examination:
-    name = "CUDA bindings"
-    installed = _installed("cuda-bindings", "pycuda")
-    listed = ", ".join(f"{package} {version}" for package, version in installed.items())
+def _cuda(host: Host) -> Iterator[Examination]:
     if problems := [problem for problem in host.problems if problem.startswith("CUDA")]:
-        branch = driver.partition(".")[0] if driver else ""
-        major = "12" if branch.isdigit() and int(branch) < _FIRST_CUDA_13_DRIVER else "13"
-        fix = f"pip install 'cuda-bindings=={major}.*' to match the driver, or 'trt-recipe[pycuda]'."
-        return Examination(name=name, status="problem", detail=" ".join(problems), fix=fix)
-    if host.cuda or installed:
-        return Examination(name=name, status="ok", detail=listed or str(host.cuda))
-    detail = "Neither cuda-bindings nor pycuda is installed, so no engine can run."
-    return Examination(name=name, status="warning", detail=detail, fix="pip install cuda-bindings")
+        fix = (
+            "Unset TRT_RECIPE_CUDA, and check that the driver is for CUDA 11.4 or later and that this user may open "
+            "the GPU. On a Jetson, that takes the group `video`."
+        )
+        yield Examination(name="CUDA", status="problem", detail=" ".join(problems), fix=fix)
+    elif host.cuda:
+        way = "the driver's own library" if host.cuda == "driver" else host.cuda
+        yield Examination(name="CUDA", status="ok", detail=f"Through {way}")
+    for problem in host.problems:
+        if problem.startswith("NumPy"):
+            yield Examination(name="NumPy", status="problem", detail=problem, fix="apt install python3-numpy")
 
 
-def _tensorrt(host: Host) -> Iterator[Examination]:
+def _tensorrt(host: Host, here: bool) -> Iterator[Examination]:
+    install = _INSTALL_TENSORRT if here else _INSTALL_THERE
     for runtime in host.runtimes:
         name, detail = TITLES[runtime.kind], runtime.version
         if runtime.refusal and host.device:
@@ -82,10 +85,10 @@ def _tensorrt(host: Host) -> Iterator[Examination]:
     reported = [runtime.refusal for runtime in host.runtimes if runtime.refusal]
     broken = [p for p in host.problems if p.startswith("TensorRT") and not p.endswith(tuple(reported))]
     for problem in broken:
-        yield Examination(name="TensorRT", status="problem", detail=problem, fix=f"Reinstall it: {_INSTALL_TENSORRT}")
+        yield Examination(name="TensorRT", status="problem", detail=problem, fix=f"Reinstall it: {install}")
     if not host.runtimes and not broken:
         detail = "None is installed, so the typed ONNX is written but no engine is built."
-        yield Examination(name="TensorRT", status="warning", detail=detail, fix=_INSTALL_TENSORRT)
+        yield Examination(name="TensorRT", status="warning", detail=detail, fix=install)
 
 
 def _onnxruntime() -> Examination:

@@ -91,7 +91,7 @@ class RunOptions(Record):
     runtime: RuntimeKind
     timed: bool = True
     quick: bool = False
-    """Time it only roughly, and its copies not at all."""
+    """Time it only roughly, beside other jobs, and its copies not at all."""
     dla_core: int | None = None
     version_compatible: bool = False
 

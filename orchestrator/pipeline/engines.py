@@ -5,6 +5,7 @@ from functools import cached_property
 
 from orchestrator.core.measurements import Timing
 from orchestrator.engine.jobs import BuildOptions, RunOptions
+from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.plans import Graph
 from orchestrator.pipeline.scheduler import Done
@@ -12,6 +13,7 @@ from orchestrator.pipeline.stages import build, infer
 from orchestrator.pipeline.stages.handles import Machine, Samples
 from orchestrator.pipeline.task import Input, Notes
 from orchestrator.pipeline.toolchain import Builder, Setup
+from orchestrator.recipe.model import SearchBudget
 from orchestrator.recipe.paths import resolve
 
 Built = Done[Notes]
@@ -20,6 +22,8 @@ Built = Done[Notes]
 _SHAPING = {"workspace", "optimization_level", "tf32", "hardware_compatibility", "version_compatible"}
 _MEMORY_SHARE = 0.4
 """Of the GPU's, for the engines that are timed together. A Jetson's also holds everything else."""
+_BUILD_BYTES = 2 * 2**30
+_CLASSIC_SECONDS = 600
 
 
 class Engines:
@@ -43,7 +47,9 @@ class Engines:
         whole = BuildOptions(
             runtime=builder.runtime.kind, capability=builder.capability, profiles=self._inputs.profiles, **options
         )
-        task = build.task(stage, graph.input("network" if weak else "graph"), whole, self._machine(builder))
+        task = build.task(
+            stage, graph.input("network" if weak else "graph"), whole, self._machine(builder), self._at_once(builder)
+        )
         return self._scheduler.run(task, slot)
 
     def run(
@@ -78,6 +84,18 @@ class Engines:
             timings += [each.model_copy(update={"ms": each.ms * timings[0].ms / anchor.ms}) for each in others]
         return timings
 
+    @property
+    def parallel_builds(self) -> int:
+        """How many of a search's engines to build at once. 0 where none can run."""
+        return self._at_once(self._setup.runner) if self._setup.runner else 0
+
+    def budget(self, stated: SearchBudget) -> SearchBudget:
+        """Classic builds take minutes each and come one at a time, so their default allows for that."""
+        classic = self._setup.runner and self._setup.runner.runtime.kind == "tensorrt"
+        if not classic or "max_seconds" in stated.model_fields_set:
+            return stated
+        return stated.model_copy(update={"max_seconds": stated.max_seconds + _CLASSIC_SECONDS * stated.max_builds})
+
     @cached_property
     def plugins(self) -> dict[str, Input]:
         names = enumerate(self._settings.plugins)
@@ -103,8 +121,19 @@ class Engines:
         assert self._setup.runner is not None
         return self._machine(self._setup.runner)
 
+    def _at_once(self, builder: Builder) -> int:
+        workspace = self._scheduler.workspace
+        room, asked = workspace.executor.capacity(builder.host), workspace.options.most_builds
+        if builder.runtime.kind == "tensorrt":  # It chooses kernels by timing them, so it needs a GPU to itself.
+            return min(room.machines, asked or room.machines)
+        fitting = room.memory_bytes // _BUILD_BYTES if room.memory_bytes else room.cores
+        return asked or max(min(room.cores // 2, fitting), 1)
+
     def _machine(self, builder: Builder) -> Machine:
-        cache = self._settings.timing_cache and str(resolve(self._inputs.loaded.base, self._settings.timing_cache))
-        return Machine(
-            builder.host, builder.runtime, self.plugins, {"timeout": self._settings.timeout, "timing_cache": cache}
-        )
+        settings, host = self._settings, builder.host
+        cache = settings.timing_cache and str(resolve(self._inputs.loaded.base, settings.timing_cache))
+        gpu = host.device and host.device.model_dump(exclude={"memory_bytes"})
+        name = digest_json([gpu, host.platform, builder.runtime.version, settings.hardware_compatibility])
+        shared = self._scheduler.workspace.cache.memo_dir / f"timings-{name[:16]}"
+        hints = {"timeout": settings.timeout, "timing_cache": cache, "shared_timings": str(shared)}
+        return Machine(host, builder.runtime, self.plugins, hints)

@@ -8,6 +8,13 @@ from typing import Literal
 Goal = Literal["build", "validate", "report", "diagnose", "tune"]
 
 
+class _Unstated(int):
+    """Equals 1, yet can be told from a 1 that was asked for."""
+
+
+UNSTATED: int = _Unstated(1)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     artifacts: Path = Path("artifacts")
@@ -18,9 +25,15 @@ class Options:
     force: bool = False
     locked: bool = False
     no_code: bool = False
-    jobs: int = 1
-    executor: Literal["local", "ray"] = "local"
+    jobs: int = UNSTATED
+    """Rows to work on at once. Where it is given, also the most engines to build at once."""
+    executor: str = "local"
+    """`local`, `ray`, `ssh://[USER@]HOST[:PORT]` or `command:PREFIX`."""
     shared_cache: str | None = None
     shared_cache_read_only: bool = False
     outputs: Sequence[Path] = ()
     """Judge these outputs, which were produced elsewhere, in place of an engine's."""
+
+    @property
+    def most_builds(self) -> int | None:
+        return None if isinstance(self.jobs, _Unstated) else max(self.jobs, 1)

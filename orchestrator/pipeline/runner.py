@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from functools import partial
 from pathlib import Path
 
@@ -43,7 +44,8 @@ def run_recipes(recipes: Iterable[Path | LoadedRecipe], options: Options, progre
             jobs += planner.jobs(each, file_rows(path) if options.settings else {row.row for row in each})
     for loaded in ready:
         jobs += planner.jobs([loaded], file_rows(loaded.path))
-    return in_parallel(workspace, jobs, options.jobs)
+    with closing(workspace):
+        return in_parallel(workspace, jobs, options.jobs)
 
 
 def _load(path: Path, options: Options) -> list[LoadedRecipe] | InputError:

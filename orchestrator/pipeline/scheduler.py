@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Generic, TypeVar
 
 from orchestrator.core.errors import EngineError
-from orchestrator.core.host import Host
 from orchestrator.core.record import Progress, Record, silent
 from orchestrator.core.report import StageRecord
 from orchestrator.pipeline.cache.keys import key_of
@@ -18,9 +17,10 @@ from orchestrator.pipeline.cache.store import Entry, open_cache
 from orchestrator.pipeline.executors.local import perform
 from orchestrator.pipeline.executors.select import open_executor
 from orchestrator.pipeline.options import Options
-from orchestrator.pipeline.task import RESULT, Executor, Input, R_co, Task
+from orchestrator.pipeline.task import RESULT, Executor, Input, Performer, R_co, Task
 
 _R = TypeVar("_R", bound=Record)
+_TURN_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -48,12 +48,38 @@ class Workspace:
         self._mutex = threading.Lock()
         self._key_locks: dict[str, threading.Lock] = {}
         self._entries: dict[str, Entry] = {}
+        self._executor: Executor | None = None
+        self._turns: dict[str, threading.Semaphore] = {}
 
     @cached_property
     def executor(self) -> Executor:
-        return open_executor(self.options.executor, self.cache.memo_dir)
+        opened = open_executor(self.options.executor, self.cache.memo_dir, self.cache.digests)
+        with self._mutex:  # Rows may get here together, and must share one connection.
+            self._executor = self._executor or opened
+        return self._executor
 
-    def run(self, task: Task[Record], executor: Executor, progress: Progress, force: bool) -> tuple[Entry, bool]:
+    def close(self) -> None:
+        if self._executor:
+            self._executor.close()
+
+    @contextmanager
+    def turn(self, task: Task[Record], progress: Progress) -> Iterator[None]:
+        """Holds all rows and their searches, together, to `task.at_once`."""
+        if not task.at_once:
+            yield
+            return
+        with self._mutex:
+            turns = self._turns.setdefault(
+                repr((task.work, task.host, task.at_once)), threading.Semaphore(task.at_once)
+            )
+        while not turns.acquire(timeout=_TURN_SECONDS):
+            progress("waiting for its turn")
+        try:
+            yield
+        finally:
+            turns.release()
+
+    def run(self, task: Task[Record], executor: Performer, progress: Progress, force: bool) -> tuple[Entry, bool]:
         """The result, and whether this call made it. Even when forced, a task runs once in a run."""
         key = f"{key_of(task)} {task.base}"
         with self._mutex:
@@ -149,13 +175,11 @@ class _Announcing:
     progress: Progress
     using: Callable[[], object] | None
 
-    def hosts(self) -> list[Host]:
-        return self.scheduler.workspace.executor.hosts()
-
     def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
         self.scheduler.before_work()
         self.progress("")
         if self.using:
             perform(task, out, progress, self.using())
         else:
-            self.scheduler.workspace.executor.execute(task, out, progress)
+            with self.scheduler.workspace.turn(task, progress):
+                self.scheduler.workspace.executor.execute(task, out, progress)

@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, TypeVar
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.host import Host
 from orchestrator.core.record import Progress, Record
+
+if TYPE_CHECKING:
+    from orchestrator.engine.launch import Launch
 
 RESULT = "result.json"
 ONCE = "once"
@@ -47,6 +50,8 @@ class Job(Generic[P_co]):
     hints: Mapping[str, Any]
     out: Path
     progress: Progress
+    launch: "Launch | None" = None
+    """The way to the task's host. None: this machine."""
 
     def numbered(self, kind: str) -> list[Path]:
         """The files named `<kind> 000` and so on."""
@@ -66,14 +71,35 @@ class Task(Generic[R_co]):
     aids: Mapping[str, Input] = field(default_factory=dict)
     """Files that only save time. The job finds them among its others."""
     host: Host | None = None
-    """The kind of machine that must run it, as `Executor.hosts` gave it. None: this process."""
+    """The kind of machine that must run its engine jobs, as `Executor.hosts` gave it."""
     base: Path | None = None
     """The recipe's folder, if the work runs the recipe's code. The result then depends on what that code reads."""
+    at_once: int | None = None
+    """The most tasks of this work that a run gives their host at one time."""
 
 
-class Executor(Protocol):
+class Capacity(NamedTuple):
+    """Of all the machines of one kind."""
+
+    cores: int
+    memory_bytes: int | None
+    machines: int = 1
+
+
+class Performer(Protocol):
+    def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
+        """Fill the empty local folder `out`, or raise."""
+
+
+class Executor(Performer, Protocol):
+    """Every task's function runs in this process. Only the child processes that load TensorRT may run elsewhere."""
+
     def hosts(self) -> list[Host]:
         """The kinds of machine that can build and validate."""
 
-    def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
-        """Fill the empty local folder `out`, or raise."""
+    def capacity(self, host: Host) -> Capacity: ...
+
+    def launcher(self, host: Host) -> "Launch | None":
+        """As `Job.launch`."""
+
+    def close(self) -> None: ...

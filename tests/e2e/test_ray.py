@@ -1,14 +1,12 @@
 """All that needs the cluster is here, so that it starts once. The last test kills a node."""
 
 import os
-import random
-import signal
 import socket
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from importlib.util import find_spec
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,12 +14,14 @@ import pytest
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.host import Device
 from orchestrator.core.record import silent
+from orchestrator.engine.client import build_engine
+from orchestrator.engine.device.frames import CHUNK_BYTES
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.executors.local import LocalExecutor
-from orchestrator.pipeline.executors.ray.worker import CHUNK_BYTES
 from orchestrator.pipeline.executors.select import open_executor
 from tests.e2e.project import Project, finding, outcome, ran
-from tests.pipeline.works import EXPECTED, contents, task, wait_until, weights
+from tests.engine.support import Bench, model, noise
+from tests.pipeline.works import task, wait_until, weights
 from tests.ray_cluster import ray_cluster
 
 MATRIX = {
@@ -76,6 +76,18 @@ def cache(tmp_path):
     return Cache(tmp_path / "cache")
 
 
+@pytest.fixture
+def job(project, tmp_path):
+    wide = model("(float[1,1500] x) => (float[1,1500] y) { y = MatMul(x, w) }", w=noise(1500, 1500))
+    (tmp_path / "out").mkdir()
+    return Bench(tmp_path / "in", capability="8.9").job(wide).model_copy(update={"folder": tmp_path / "out"})
+
+
+@pytest.fixture
+def build(executor, host, job):
+    return lambda progress=silent: build_engine(job, progress, executor.launcher(host))
+
+
 def test_equal_nodes_are_one_kind_of_host(executor, cache):
     assert executor.hosts() == LocalExecutor(cache.memo_dir).hosts()
 
@@ -86,20 +98,13 @@ def test_every_socket_of_the_cluster_is_on_loopback(cluster, host):
     assert addresses and addresses <= {"127.0.0.1", "::ffff:127.0.0.1", "::1"}
 
 
-def test_files_and_progress_travel_and_nothing_is_printed(cluster, executor, host, cache, tmp_path, capfd):
-    model = weights(tmp_path, random.Random(0).randbytes(2 * CHUNK_BYTES + 1))
-    samples, empty = tmp_path / "samples", tmp_path / "empty"
-    (samples / "a" / "hollow").mkdir(parents=True)
-    (samples / "a" / "exact").write_bytes(bytes(CHUNK_BYTES))
-    (samples / "zero").touch()
-    empty.mkdir()
-    files = {path.name: cache.input(path) for path in (model, samples, empty)}
-    lines = []
-    entry = cache.run(task("echo", files=files, host=host), executor, lines.append)
-    assert {name: entry.input(name).digest for name in files} == {name: file.digest for name, file in files.items()}
-    remote = [Path(line.removeprefix("copying ")) for line in lines if line.startswith("copying ")]
-    assert [path.name for path in remote] == list(files)
-    assert all(path.is_relative_to(cluster.home(1)) and not path.exists() for path in remote)
+def test_files_and_progress_travel_once_and_nothing_is_printed(cluster, build, job, capfd):
+    first, second = [], []
+    assert build(first.append).engine_bytes == (job.folder / "model.engine").stat().st_size > 2 * CHUNK_BYTES
+    (job.folder / "model.engine").unlink()
+    build(second.append)
+    assert [sum(line.startswith("sending files") for line in lines) for lines in (first, second)] == [3, 0]
+    assert "building the engine" in first and not list(cluster.home(1).glob(".cache/trt-recipe/device/jobs/*"))
     assert capfd.readouterr().out == ""
 
 
@@ -109,60 +114,59 @@ def test_a_task_without_a_host_stays_in_this_process(executor, cache, tmp_path):
     assert int(log.read_text()) == os.getpid()
 
 
-def test_an_error_comes_back_whole(executor, host, cache):
-    with pytest.raises(EngineError) as caught:
-        cache.run(task("fail", host=host), executor, silent)
-    error = caught.value
-    assert (type(error), str(error)) == (EngineError, "The builder crashed.\nTry FP32.")
-    assert (error.code, error.nodes, error.log) == ("builder-segfault", ["/a/MatMul"], "last words")
+def test_an_error_comes_back_whole(build, job):
+    job.onnx.write_bytes(b"")
+    with pytest.raises(EngineError, match="parsing the model") as caught:
+        build()
+    assert caught.value.code == "parse-error" and "== parsing the model" in caught.value.log
 
 
-def test_a_host_that_no_node_is_fails_at_once(executor, host, cache):
+def test_a_host_that_no_node_is_fails_at_once(executor, host, job):
     other = host.model_copy(update={"device": Device(name="Orin", capability="8.7", driver="540")})
     with pytest.raises(InputError, match=r"No live node .* Orin"):
-        cache.run(task("echo", host=other), executor, silent)
+        build_engine(job, silent, executor.launcher(other))
 
 
-def test_a_node_with_other_code_is_refused(executor, host, cache, monkeypatch):
-    monkeypatch.setattr("orchestrator.pipeline.executors.ray.transfer.code_digest", lambda *_: "an older version")
+def test_a_node_with_other_code_is_refused(build, monkeypatch):
+    monkeypatch.setattr("orchestrator.pipeline.executors.ray.node.code_digest", lambda *_: "an older version")
     with pytest.raises(InputError, match="another version of trt-recipe"):
-        cache.run(task("echo", host=host), executor, silent)
+        build()
 
 
-def test_a_task_that_kills_every_worker_is_given_up(executor, host, cache):
+def kill_workers(cluster, nodes, killed, text):
+    for index in nodes if text.startswith("loading") else []:
+        for builder in builders(cluster, index):
+            with suppress(psutil.NoSuchProcess):
+                builder.suspend()
+                builder.parent().kill()
+                killed.append(index)
+
+
+def test_a_job_that_loses_every_worker_is_given_up(cluster, build):
     with pytest.raises(EngineError, match="lost its worker") as caught:
-        cache.run(task("die", host=host), executor, silent)
+        build(partial(kill_workers, cluster, (0, 1), []))
     assert caught.value.code == "worker-lost"
 
 
-def test_the_job_of_a_killed_process_is_done_by_another_node(cluster, executor, host, cache, tmp_path, capfd):
-    log, gate, lines = tmp_path / "log", tmp_path / "gate", []
-    hints = {"log": str(log), "gate": str(gate)}
-    job = task(files={"model": cache.input(weights(tmp_path))}, hints=hints, host=host)
-    with ThreadPoolExecutor() as pool:
-        running = pool.submit(cache.run, job, executor, lines.append)
-        try:
-            wait_until(lambda: "halfway" in lines or running.done())
-            first = psutil.Process(int(log.read_text()))
-            assert first in cluster.processes(1)
-            first.send_signal(signal.SIGKILL)
-            wait_until(lambda: lines.count("halfway") == 2 or running.done())
-            assert psutil.Process(int(log.read_text().split()[1])) in cluster.processes(0)
-        finally:
-            gate.touch()
-        assert contents(running.result().folder) == EXPECTED
-    assert capfd.readouterr().out == ""
+def test_the_job_of_a_killed_process_is_done_by_another_node(cluster, build, capfd):
+    killed = []
+    assert build(partial(kill_workers, cluster, (1,), killed)).engine_bytes
+    assert set(killed) == {1} and capfd.readouterr().out == ""
 
 
-def test_progress_can_end_a_silent_job(executor, host, cache, tmp_path):
+def test_progress_can_end_a_silent_job(cluster, build):
+    frozen = []
+
     def interrupt(text):
-        if text.startswith("working on") and text.endswith("halfway"):
+        if frozen:
             raise KeyboardInterrupt
+        for builder in builders(cluster, 1):
+            builder.suspend()
+            frozen.append(builder)
 
-    hints = {"log": str(tmp_path / "log"), "gate": str(tmp_path / "never")}
     with pytest.raises(KeyboardInterrupt):
-        cache.run(task(files={"model": cache.input(weights(tmp_path))}, hints=hints, host=host), executor, interrupt)
-    wait_until(lambda: not psutil.pid_exists(int((tmp_path / "log").read_text())))
+        build(interrupt)
+    wait_until(lambda: not frozen[0].is_running())
 
 
 def test_a_closed_port_is_a_clear_error_for_each_row(cluster, tmp_path):

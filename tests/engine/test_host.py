@@ -65,8 +65,7 @@ def test_a_refused_gpu_is_remembered_and_explained(monkeypatch, tmp_path):
     assert "incompatible device" in host.runtimes[0].refusal
     assert list((tmp_path / "memo").iterdir())
 
-    monkeypatch.setattr(doctor, "probe_host", lambda _: host)
-    [problem] = [found for found in doctor.examine() if found.status != "ok"]
+    [problem] = [found for found in doctor.examine(host) if found.status != "ok"]
     assert (problem.name, problem.status) == ("TensorRT-RTX", "problem")
     assert "1.4" in problem.fix
 
@@ -85,7 +84,7 @@ def test_the_doctor_finds_a_broken_tensorrt_and_a_clash_of_onnxruntimes(monkeypa
         (tmp_path / f"{name}-1.20.dist-info").mkdir()
         (tmp_path / f"{name}-1.20.dist-info" / "METADATA").write_text(f"Name: {name}\nVersion: 1.20\n")
     monkeypatch.syspath_prepend(tmp_path)
-    found = doctor.examine()
+    found = doctor.examine(probe_host(None))
     problems = {each.name: each for each in found if each.status == "problem"}
     assert "libnvinfer.so.10" in problems["TensorRT"].detail
     assert problems["ONNX Runtime"].fix.startswith("pip uninstall -y onnxruntime onnxruntime-gpu && pip install")

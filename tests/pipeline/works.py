@@ -1,7 +1,6 @@
 """Small stages for the tests of the cache and the executors, and ways to run them."""
 
 import os
-import shutil
 import subprocess
 import sys
 import time
@@ -36,23 +35,11 @@ def shout(job: Job) -> Notes:
     return Notes()
 
 
-def echo(job: Job) -> Notes:
-    print("chatter")
-    for name, path in job.files.items():
-        job.progress(f"copying {path}")
-        (shutil.copytree if path.is_dir() else shutil.copyfile)(path, job.out / name)
-    return Notes()
-
-
 def fail(job: Job) -> None:
     (job.out / "half").touch()
     error = EngineError("The builder crashed.", "Try FP32.", code="builder-segfault", nodes=["/a/MatMul"])
     error.log = "last words"
     raise error
-
-
-def die(job: Job) -> None:
-    os._exit(1)
 
 
 def named(**values):

@@ -5,12 +5,11 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from orchestrator.core.locks import machine_lock, wait_for_lock
-from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.protocol import WAITING
@@ -18,18 +17,13 @@ from orchestrator.engine.protocol import WAITING
 
 @contextmanager
 def gpu_lock(gpu: Gpu, channel: Channel, *, exclusive: bool) -> Iterator[None]:
-    """Any number may infer at once, but whatever times kernels has the GPU to itself. Death releases the lock."""
+    """Any number may load and infer at once, but what times kernels has the GPU to itself. Death releases the lock."""
     # Not TMPDIR, which differs between the users and the CI jobs of one machine.
     folder = Path("/tmp" if os.access("/tmp", os.W_OK) else tempfile.gettempdir())
     path = folder / f"trt-recipe-gpu-{gpu.bus_id.replace(':', '-')}.lock"
     channel.phase(WAITING)
     with machine_lock(path, exclusive=exclusive):
         yield
-
-
-def loading_lock(gpu: Gpu, adapter: Adapter) -> AbstractContextManager[None]:
-    """TensorRT-RTX compiles as it loads: long work on the CPU, for which no timing should have to wait."""
-    return nullcontext() if adapter.is_rtx else gpu_lock(gpu, adapter.channel, exclusive=False)
 
 
 def read_cache(path: Path) -> bytes:

@@ -36,9 +36,10 @@ def probe_gpu(_: ProbeJob, channel: Channel) -> None:
         problems = [f"CUDA does not work with driver {driver}: {error.message}"] if driver and not hidden else []
         channel.result({"platform": system, "problems": problems})
         return
+    problems = [] if find_spec("numpy") else [f"NumPy is not installed for {sys.executable}, so no engine can run."]
     cuda = f"CUDA {gpu.cuda_version // 1000}.{gpu.cuda_version % 1000 // 10}"
     device = dict(name=gpu.name, capability=gpu.capability, driver=driver or cuda, memory_bytes=gpu.memory_bytes)
-    channel.result(dict(device=device, cuda=gpu.backend, platform=system))
+    channel.result(dict(device=device, cuda=gpu.backend, platform=system, problems=problems))
 
 
 def probe_runtime(job: ProbeJob, channel: Channel) -> None:

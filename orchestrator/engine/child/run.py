@@ -10,7 +10,7 @@ from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.backends import open_gpu
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.loading import LoadedEngine
-from orchestrator.engine.child.locks import gpu_lock, loading_lock
+from orchestrator.engine.child.locks import gpu_lock
 from orchestrator.engine.child.session import Session
 from orchestrator.engine.child.timing import QUICK, THOROUGH, measure_latency, profile_layers
 from orchestrator.samples.steps import Roller
@@ -24,7 +24,7 @@ def load(job: LoadJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with loading_lock(gpu, adapter):
+    with gpu_lock(gpu, channel, exclusive=False):
         gpu.activate()
         loaded = LoadedEngine(adapter, job.engine, job.options)
         channel.finish(dict(device_memory_bytes=loaded.device_memory_bytes))
@@ -34,11 +34,10 @@ def run(job: RunJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with loading_lock(gpu, adapter):
+    with gpu_lock(gpu, channel, exclusive=False):
         gpu.activate()
         loaded = LoadedEngine(adapter, job.engine, job.options, job.runtime_cache)
         session = Session(adapter, gpu, loaded.engine, loaded.context)
-    with gpu_lock(gpu, channel, exclusive=False):
         channel.phase("running the samples")
         usual = [_run_folder(session, samples, outputs) for samples, outputs in job.feeds.items()]
     inspector = loaded.inspect()
@@ -46,7 +45,7 @@ def run(job: RunJob, channel: Channel) -> None:
     if not (job.options.timed and usual and usual[0]):
         channel.finish(result)
     effort, sample = QUICK if job.options.quick else THOROUGH, read_tensors(usual[0])
-    with gpu_lock(gpu, channel, exclusive=True):
+    with gpu_lock(gpu, channel, exclusive=not job.options.quick):
         channel.phase("timing the engine")
         result["latency"] = measure_latency(session, session.infer(sample), effort)
         channel.result(result)  # Sent now, so that the run stands even if profiling fails or crashes.

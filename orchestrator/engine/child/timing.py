@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _MOST = 500
 _COPIES = 5
+_PROFILED_RUNS = 5
 
 
 class Effort(NamedTuple):
@@ -28,12 +29,13 @@ class Effort(NamedTuple):
     round_ms: float
     fewest: int
     """Inferences in a round."""
-    profiled_runs: int
+    typical: Callable[[Sequence[float]], float]
+    """A layer's time, from those of its runs."""
 
 
-THOROUGH = Effort(0.2, 5, 150, 3, 5)
-QUICK = Effort(0.05, 3, 35, 1, 3)
-"""About 0.2 s in all, for a rough latency and the layers' shares."""
+THOROUGH = Effort(0.2, 5, 150, 3, statistics.median)
+QUICK = Effort(0.05, 3, 35, 1, min)
+"""For a rough latency and the layers' shares. Other jobs may use the GPU meanwhile, which only ever adds time."""
 
 
 def replay(session: Session) -> Work | None:
@@ -78,13 +80,13 @@ def profile_layers(session: Session, inspector: Mapping[str, Any], effort: Effor
             times[name].append(ms)
 
     session.context.profiler = _profiler = Profiler()
-    for _ in range(effort.profiled_runs):
+    for _ in range(_PROFILED_RUNS):
         session.enqueue()
         session.gpu.synchronize()
     nodes = {kernel.name: list(kernel.nodes) for kernel in read_kernels(inspector)}
     return [
         # A layer inside a loop reports several times a run.
-        dict(name=name, ms=statistics.median(each) * len(each) / effort.profiled_runs, nodes=nodes.get(name, []))
+        dict(name=name, ms=effort.typical(each) * len(each) / _PROFILED_RUNS, nodes=nodes.get(name, []))
         for name, each in times.items()
     ]
 

@@ -14,7 +14,7 @@ from orchestrator.engine.child.backends import open_gpu
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.child.loading import LoadedEngine
-from orchestrator.engine.child.locks import gpu_lock, loading_lock
+from orchestrator.engine.child.locks import gpu_lock
 from orchestrator.engine.child.session import Session
 from orchestrator.engine.child.timing import replay, warm_up
 from orchestrator.samples.store import read_tensors, sample_paths
@@ -40,7 +40,7 @@ def time_in_turns(job: TimeJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
     channel.phase("looking for a GPU")
     gpu = open_gpu()
-    with loading_lock(gpu, adapter):
+    with gpu_lock(gpu, channel, exclusive=False):
         gpu.activate()
         loaded = [
             LoadedEngine(adapter, path, job.options, cache) for path, cache in zip(job.engines, job.runtime_caches)
@@ -50,7 +50,6 @@ def time_in_turns(job: TimeJob, channel: Channel) -> None:
         usual = min(
             sample_paths(job.samples), key=lambda path: inputs.distance_from_opt(inputs.convert(read_tensors(path)))
         )
-    with gpu_lock(gpu, channel, exclusive=False):
         channel.phase("running the engines")
         for session in sessions:
             session.infer(read_tensors(usual))

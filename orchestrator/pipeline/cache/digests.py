@@ -1,6 +1,5 @@
 """SHA-256 of files and folders, remembered so that an unchanged file is read once."""
 
-import hashlib
 import os
 import re
 import stat
@@ -11,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
+from orchestrator.engine.device.objects import hash_file as hash_file
 from orchestrator.pipeline.cache.files import digest_json, read_sealed, write_sealed
 
 Stamp = tuple[int, int, int, int, int]
@@ -60,14 +60,6 @@ def stamps(path: Path) -> list[Stamp]:
     if path.is_dir():
         return [stamp(path / name) for name in walk(path) if not name.endswith("/")]
     return [stamp(path)]
-
-
-def hash_file(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
 
 
 def changed_error(path: Path) -> InputError:

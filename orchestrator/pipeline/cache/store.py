@@ -19,7 +19,7 @@ from orchestrator.pipeline.cache.keys import describe, differences, key_of
 from orchestrator.pipeline.cache.leases import sweep
 from orchestrator.pipeline.cache.reads import Reads
 from orchestrator.pipeline.cache.shared import SharedCache, SharedCacheError
-from orchestrator.pipeline.task import ONCE, Executor, Input, Task
+from orchestrator.pipeline.task import ONCE, Input, Performer, Task
 from orchestrator.usercode.log import add_to_log, logging_to
 
 __all__ = ["Cache", "Entry", "cache_root", "open_cache"]
@@ -35,6 +35,7 @@ class Cache:
         """Warnings about the shared cache."""
         self._mutex = threading.Lock()
         self._entries = Entries(self.root)
+        self.digests = self._entries.digests
         self.memo_dir = self._entries.memos
         """For small files that only save time. `cache prune` may remove them."""
 
@@ -58,7 +59,7 @@ class Cache:
         with lock:
             return self._find(task, key, silent)
 
-    def run(self, task: Task[Record], executor: Executor, progress: Progress, *, force: bool = False) -> Entry:
+    def run(self, task: Task[Record], executor: Performer, progress: Progress, *, force: bool = False) -> Entry:
         """The cached result, or else a new one. Of several callers with one task, one works and the others wait."""
         started = time.perf_counter()
         key = self._key(task)
@@ -161,7 +162,7 @@ class Cache:
             except SharedCacheError as error:
                 self._warn(error)
 
-    def _work(self, task: Task[Record], key: str, executor: Executor, progress: Progress) -> Entry:
+    def _work(self, task: Task[Record], key: str, executor: Performer, progress: Progress) -> Entry:
         # An input that was written to but ends up equal may have been only touched, or changed and changed back
         # while the work read it. Nothing tells those apart, so the work gets a second try.
         for _ in range(2):
@@ -175,7 +176,7 @@ class Cache:
                         return replace(self._entries.write(key, task.stage, scratch), ran=True)
         raise changed_error(disturbed[0])
 
-    def _execute(self, task: Task[Record], executor: Executor, out: Path, progress: Progress) -> None:
+    def _execute(self, task: Task[Record], executor: Performer, out: Path, progress: Progress) -> None:
         try:
             if task.base is None:
                 executor.execute(task, out, progress)

@@ -20,7 +20,7 @@ from orchestrator.pipeline.cache.files import (
 )
 from orchestrator.pipeline.cache.leases import pinned, sweep
 
-_UNSEALED_MEMO = re.compile("(host|lock)-[0-9a-f]{16}")
+_UNSEALED_MEMO = re.compile("(host|lock|timings)-[0-9a-f]{16}")
 _LARGEST_MEMO = 64 << 20
 
 

@@ -1,1 +1,1 @@
-"""Where tasks run: in this process, or on a cluster."""
+"""Where engines are built and run: here, on another machine, or on a cluster."""

@@ -14,7 +14,7 @@ class Params(NamedTuple):
     os: str
 
 
-def task(stage: str, graph: Input, options: BuildOptions, machine: Machine) -> Task[Notes]:
+def task(stage: str, graph: Input, options: BuildOptions, machine: Machine, at_once: int) -> Task[Notes]:
     device = machine.host.device
     # Classic TensorRT picks its kernels by timing them on the GPU that it builds on.
     tuned_on = device.name if device and machine.runtime.kind == "tensorrt" else None
@@ -27,4 +27,5 @@ def task(stage: str, graph: Input, options: BuildOptions, machine: Machine) -> T
         {"graph": graph, **machine.plugins},
         machine.hints,
         host=machine.host,
+        at_once=at_once,
     )

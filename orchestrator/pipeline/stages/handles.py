@@ -45,4 +45,4 @@ class Machine(NamedTuple):
     runtime: Runtime
     plugins: dict[str, Input]
     hints: dict[str, Any]
-    """`timeout` and `timing_cache`."""
+    """`timeout`, and two paths on this machine: the recipe's `timing_cache`, and `shared_timings` in its place."""

@@ -1,4 +1,4 @@
-"""Runs and times engines, on the machine that the task names."""
+"""Runs and times engines, on the task's host."""
 
 import json
 import shutil
@@ -22,7 +22,7 @@ def run(job: Job[Params]) -> Result:
         runtime_cache=users or ours,
         timeout=job.hints["timeout"],
     )
-    ran = run_engine(order, job.progress)
+    ran = run_engine(order, job.progress, job.launch)
     (job.out / "inspector.json").write_text(json.dumps(ran.inspector), encoding="utf-8")
     return Result(
         latency=ran.latency,
@@ -44,4 +44,4 @@ def in_turns(job: Job[Params]) -> Times:
         timeout=job.hints["timeout"],
     )
     (job.out / ONCE).touch()
-    return Times(timings=time_engines(order, job.progress))
+    return Times(timings=time_engines(order, job.progress, job.launch))

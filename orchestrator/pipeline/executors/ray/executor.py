@@ -1,7 +1,6 @@
-"""Sends each task that needs a certain machine to a node of a Ray cluster."""
+"""Sends each job that needs a certain machine to a node of a Ray cluster."""
 
 import logging
-import shutil
 import socket
 import threading
 from collections import Counter
@@ -12,19 +11,23 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import ray
-from ray.exceptions import RayError, RayTaskError
+from ray.exceptions import RayError
 
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.host import Host
 from orchestrator.core.record import Progress, Record
+from orchestrator.engine.jobs import Job
+from orchestrator.engine.launch import Launch
+from orchestrator.engine.process import Outcome
+from orchestrator.engine.protocol import Work
 from orchestrator.pipeline.cache.deadline import within
-from orchestrator.pipeline.cache.files import NO_ROOM
+from orchestrator.pipeline.cache.digests import Digests
 from orchestrator.pipeline.executors.local import perform
 from orchestrator.pipeline.executors.ray import worker
-from orchestrator.pipeline.executors.ray.transfer import Node, run_on
-from orchestrator.pipeline.task import Task
+from orchestrator.pipeline.executors.ray.node import Node, transport_to
+from orchestrator.pipeline.executors.transport import TRIES, LostError, Transfer
+from orchestrator.pipeline.task import Capacity, Task
 
-TRIES = 3
 PORT_SECONDS = 3
 JOIN_SECONDS = 20
 PROBE_SECONDS = 180
@@ -34,8 +37,8 @@ _JOINING = threading.Lock()
 
 
 class RayExecutor:
-    def __init__(self, address: str) -> None:
-        self._address = address
+    def __init__(self, address: str, digests: Digests) -> None:
+        self._address, self._digests = address, digests
         self._here: str | InputError | None = None
         """The node of this run, or why it could not join. The rows of a matrix must not each wait to learn that."""
         self._mutex = threading.Lock()
@@ -51,33 +54,44 @@ class RayExecutor:
         return [kinds[kind] for kind in sorted(kinds)]
 
     def execute(self, task: Task[Record], out: Path, progress: Progress) -> None:
-        if task.host is None:
-            perform(task, out, progress)
-            return
+        perform(task, out, progress, launch=self.launcher(task.host) if task.host else None)
+
+    def capacity(self, host: Host) -> Capacity:
+        with self._mutex:
+            able = self._able(host)
+        return Capacity(int(sum(node.cpus for node in able)), None, max(len(able), 1))
+
+    def launcher(self, host: Host) -> Launch:
+        return partial(self._launch, host)
+
+    def close(self) -> None:
+        """The cluster may serve the caller too, so the run stays joined."""
+
+    def _launch(self, host: Host, work: Work, job: Job, log: Path, timeout: float, progress: Progress) -> Outcome:
         lost: list[Node] = []
         while True:
-            with self._claim(task, task.host, lost) as node:
+            with self._claim(work, host, lost) as node:
                 try:
-                    run_on(node, task, out, progress)
-                    return
-                except RayTaskError as error:
-                    if isinstance(error.cause, OSError) and error.cause.errno in NO_ROOM:
-                        message = f"The disk of the Ray node {node.name} is full."
-                        raise InputError(message, "Free some space there.", code="disk-full") from error
-                    raise
-                except RayError:
+                    with (
+                        transport_to(node, progress) as actor,
+                        Transfer(actor, self._digests, job, log, progress) as on,
+                    ):
+                        on.start(work, timeout)
+                        return on.finish(timeout)
+                except LostError:
                     progress(f"lost the worker on {node.name}")
             lost.append(node)
-            shutil.rmtree(out)
-            out.mkdir()
+
+    def _able(self, host: Host) -> list[Node]:
+        return [node for node, offer in self._survey().items() if offer.model_dump() == host.model_dump()]
 
     @contextmanager
-    def _claim(self, task: Task[Record], host: Host, lost: list[Node]) -> Iterator[Node]:
+    def _claim(self, work: Work, host: Host, lost: list[Node]) -> Iterator[Node]:
         with self._mutex:
-            able = [node for node, offer in self._survey().items() if offer.model_dump() == host.model_dump()]
+            able = self._able(host)
             if lost and (not able or len(lost) == TRIES):
                 raise EngineError(
-                    f"The {task.stage} stage lost its worker on {', '.join(node.name for node in lost)}"
+                    f"The {work} job lost its worker on {', '.join(node.name for node in lost)}"
                     + ("." if able else ", and no other node is like it."),
                     "Look in Ray's logs on that node for the cause, often a lack of memory, and run again.",
                     code="worker-lost",

@@ -1,6 +1,6 @@
 """Warns of what the thresholds cannot see. A cached run needs this, so it imports nothing slow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Comparison, Coverage
@@ -10,10 +10,12 @@ from orchestrator.recipe.acceptance import OutputGate
 _MUCH_NOT_FINITE = 0.1
 
 
-def ungated_outputs(gates: Mapping[str, OutputGate], interface: Interface) -> list[Finding]:
+def ungated_outputs(
+    gates: Mapping[str, OutputGate], interface: Interface, labelled: Sequence[str] = ()
+) -> list[Finding]:
     """The scores and classes of boxes are judged along with them."""
     boxes = [gate.boxes for gate in gates.values() if gate.boxes]
-    judged = {*gates, *(name for each in boxes for name in (each.logits, each.scores, each.labels))}
+    judged = {*gates, *labelled, *(name for each in boxes for name in (each.logits, each.scores, each.labels))}
     names = [spec.name for spec in interface.outputs if spec.name not in judged]
     if not names:
         return []

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from orchestrator.accuracy.dataset.gate import dataset_checks
 from orchestrator.accuracy.metrics.catalogue import METRICS, Bound, plain_ratio
 from orchestrator.core.measurements import Check, Comparison, Latency, OutputError
 from orchestrator.core.tensors import Interface, TensorSpec
@@ -58,7 +59,8 @@ def _parameters(gate: OutputGate) -> dict[str, Any]:
 
 def metric_files(acceptance: Acceptance) -> list[str]:
     """The user's metric scripts, as the recipe spells them."""
-    return sorted({metric.file for gate in acceptance.outputs.values() for metric in gate.custom})
+    custom = {metric.file for gate in acceptance.outputs.values() for metric in gate.custom}
+    return sorted(custom.union(*(gate.files for gate in acceptance.dataset)))
 
 
 def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | None) -> list[Check]:
@@ -71,7 +73,7 @@ def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | No
     ]
     for name, gate in gates.items():
         checks += [_accuracy_check(name, *threshold, outputs.get(name)) for threshold in _thresholds(gate)]
-    return checks
+    return [*checks, *dataset_checks(comparison.dataset if comparison else ())]
 
 
 def judged_checks(gates: Mapping[str, OutputGate], comparison: Comparison) -> list[Check]:

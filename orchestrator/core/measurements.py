@@ -60,9 +60,31 @@ class OutputError(Record):
         return self.fault is not None and self.fault_kind == "coverage"
 
 
+class DatasetScore(Record):
+    """A metric over all samples, against their labels."""
+
+    name: str
+    metric: str
+    output: str | None = None
+    better: Literal["higher", "lower"]
+    samples: int
+    reference: float
+    candidate: float | None = None
+    """None where the candidate's outputs hold NaN or have another shape."""
+    loss: float | None = None
+    """How much worse the candidate is. Negative where it is better."""
+    interval: tuple[float, float] | None = None
+    """The loss's paired 95% confidence interval."""
+    standard_error: float | None = None
+    max_loss: float | None = None
+    limit: float | None = None
+    """The worst score that is allowed."""
+
+
 class Comparison(Record):
     outputs: dict[str, OutputError]
     samples: int
+    dataset: list[DatasetScore] = []
 
 
 class Likeness(Record):

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from orchestrator.core.findings import Finding
-from orchestrator.core.measurements import Audit, Check, Latency, LayerTime, OutputError
+from orchestrator.core.measurements import Audit, Check, DatasetScore, Latency, LayerTime, OutputError
 from orchestrator.core.record import Record
 from orchestrator.core.repairs import Repair
 from orchestrator.core.tensors import Interface, Precision, Profile
@@ -138,6 +138,7 @@ class Report(Record):
     stages: list[StageRecord] = []
     artifacts: Artifacts = Artifacts.model_construct()
     outputs: dict[str, dict[str, float | None]] = {}
+    dataset: list[DatasetScore] = []
     latency_ms: Latency = Latency.model_construct()
     fp32_latency_ms: Latency | None = None
     engine_bytes: int | None = None

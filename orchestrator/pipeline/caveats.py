@@ -15,6 +15,11 @@ _ROLES: tuple[Role, ...] = ("calibration", "validation")
 
 def sample_findings(context: Context) -> list[Finding]:
     findings = unread_files(context.inputs) + _overlap(context)
+    if (
+        context.recipe.validation.labels or context.recipe.calibration.labels
+    ) and not context.recipe.acceptance.dataset:
+        fix = "Add `acceptance.dataset`, such as `{metric: accuracy, max_loss: 0.005}`."
+        findings.append(Finding(code="labels-unused", message="No gate uses the labels.", fix=fix))
     if any(context.inputs.samples(role).contents.random for role in _ROLES):
         message = "Random samples are weak evidence: real inputs give other ranges and other errors."
         findings.append(Finding(code="random-samples", message=message, fix="Give a few real inputs."))
@@ -44,7 +49,10 @@ def unsearched_outputs(context: Context) -> list[Finding]:
 def _used_otherwise(inputs: Inputs) -> list[Path]:
     loaded, recipe, options = inputs.loaded, inputs.recipe, inputs.scheduler.workspace.options
     named = filter(None, (recipe.model.path, recipe.reference.model, recipe.calibration.cache))
+    labels = [each for each in (recipe.validation.labels, recipe.calibration.labels) if each]
+    label_files = [text for each in labels for text in (*each.files, each.classes) if isinstance(text, str)]
     return [
+        *(path for pattern in label_files for path in expand(loaded.base, pattern)),
         *(loaded.path, lock_path(loaded.path), options.artifacts, *options.outputs),
         *(resolve(loaded.base, text) for text in named),
         *(path for pattern in recipe.reference.outputs or () for path in expand(loaded.base, pattern)),

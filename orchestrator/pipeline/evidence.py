@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from orchestrator.accuracy.dataset.gate import doubts
 from orchestrator.accuracy.gate import accuracy_checks
 from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding, listing
@@ -54,6 +55,7 @@ def measure(context: Context, graph: Graph) -> Measured:
         measured.evidence, measured.outputs = "emulation", outputs
     assert measured.outputs is not None
     measured.comparison = context.outputs.compare(measured.outputs, measured.reference, samples, _STAGE, "comparison")
+    measured.findings += doubts(measured.comparison.dataset)
     return measured
 
 

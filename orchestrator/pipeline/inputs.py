@@ -11,6 +11,7 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Interface, Profile, SampleInfo
 from orchestrator.graph.outline import ModelFacts
+from orchestrator.pipeline.dataset import Dataset
 from orchestrator.pipeline.dims import spelled_out, with_dims
 from orchestrator.pipeline.models import Models
 from orchestrator.pipeline.profiles import stated_profiles
@@ -37,6 +38,7 @@ class Inputs:
         """`recipe` is the loaded one or a fallback of it. `opset` is the least that its types need."""
         self.loaded, self.recipe, self.scheduler = loaded, recipe, scheduler
         self.models = Models(self, opset)
+        self.dataset = Dataset(self)
         self._samples: dict[Role, Samples] = {}
 
     def file(self, text: str, *key: str) -> Input:
@@ -91,7 +93,7 @@ class Inputs:
 
     def check_names(self) -> None:
         """Before any slow stage, so that a mistyped name costs no time."""
-        _ = self.metrics, self.feedback
+        _ = self.metrics, self.feedback, self.dataset.gates
         if isinstance(types := self.recipe.precision.io, dict):
             specs = (*self.interface.inputs, *self.interface.outputs)
             with self.blaming("precision", "io"):

@@ -36,4 +36,7 @@ class Outputs:
         return done.result.unavailable or done.input("outputs")
 
     def compare(self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:
-        return self._scheduler.run(compare.task(stage, outputs, expected, samples, self._inputs.metrics), slot).result
+        found = self._scheduler.run(compare.task(stage, outputs, expected, samples, self._inputs.metrics), slot).result
+        return found.model_copy(
+            update={"dataset": self._inputs.dataset.scores(outputs, expected, samples, stage, slot)}
+        )

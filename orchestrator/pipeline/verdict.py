@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from orchestrator.accuracy.dataset.gate import unmeasured_checks
 from orchestrator.accuracy.gate import accuracy_checks, limit_checks
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Check
@@ -19,6 +20,7 @@ def all_checks(context: Context, measured: Measured, engine_bytes: int | None) -
     ran = measured.ran if context.setup.on_target else None
     latency, memory = (ran.latency, ran.device_memory_bytes) if ran else (None, None)
     checks = accuracy_checks(context.inputs.gates, measured.comparison) + measured.probe_checks
+    checks += [] if measured.comparison else unmeasured_checks(context.inputs.dataset.gates)
     checks += limit_checks(acceptance, latency, measured.fp32_latency, engine_bytes, memory)
     proven = acceptance.overrides == "proven"
     if context.recipe.precision.overrides and measured.audit is not None:

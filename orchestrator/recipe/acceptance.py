@@ -1,5 +1,6 @@
 """The recipe's thresholds."""
 
+import re
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -231,6 +232,106 @@ USED_BY = _used_by()
 THRESHOLDS = tuple(key for key in OutputGate.model_fields if key not in (*USED_BY, "mask", "custom"))
 
 
+_BUILT_IN: dict[str, Literal["higher", "lower"]] = {"accuracy": "higher", "miou": "higher", "epe": "lower"}
+_SETTINGS = {"accuracy": {"top_k", "axis", "ignore", "threshold"}, "miou": {"axis", "ignore", "threshold"}}
+
+
+class DatasetMetric(Section):
+    """What is measured over the labelled samples, without its limits."""
+
+    metric: str
+    """`accuracy`, `miou`, `epe`, or your `file.py:function(outputs, inputs, label)`, which runs code."""
+    output: Text | None = None
+    """The output that a built-in metric reads. Default: the only one."""
+    name: Text | None = None
+    """What the report calls it. Default: the metric's or function's name."""
+    top_k: Annotated[int, Field(ge=1)] = 1
+    """For `accuracy`: the label may be any of so many best classes."""
+    axis: int | None = None
+    """The axis of classes or flow components. Default: the last, but 1 for mIoU and the one of size 2 for flow."""
+    ignore: Number | None = None
+    """A label that does not count, such as 255 in a map of classes."""
+    threshold: Number | None = None
+    """For an output with a single score: above this, it means class 1."""
+    better: Annotated[Literal["higher", "lower"], Spelled()] | None = None
+    """Which way your function's score improves."""
+    aggregate: str | None = None
+    """`file.py:function` that turns the list of your function's results into the score. Default: their mean."""
+
+    @property
+    def is_code(self) -> bool:
+        return self.metric not in _BUILT_IN
+
+    @property
+    def title(self) -> str:
+        return self.name or (f"top_{self.top_k}_accuracy" if self.top_k > 1 else self.metric.rpartition(":")[2])
+
+    @property
+    def direction(self) -> Literal["higher", "lower"]:
+        return self.better or _BUILT_IN[self.metric]
+
+    @property
+    def files(self) -> list[str]:
+        return [text.rpartition(":")[0] for text in (self.metric, self.aggregate or "") if ":" in text]
+
+
+class DatasetGate(DatasetMetric):
+    """A score over all validation samples, against their labels."""
+
+    max_loss: Limit | None = None
+    """How much worse than the reference's the score may be, in its own unit: half a point of accuracy is 0.005."""
+    min: Number | None = None
+    """The least score, where higher is better."""
+    max: Number | None = None
+    """The greatest score, where lower is better."""
+
+    @property
+    def limit(self) -> float | None:
+        return self.max if self.min is None else self.min
+
+    def measurement(self) -> DatasetMetric:
+        return DatasetMetric(**self.model_dump(include=set(DatasetMetric.model_fields)))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _usual_names(cls, value: Any) -> Any:
+        """`mIoU`, `top-5` and `top_k_accuracy` are understood."""
+        if not (isinstance(value, dict) and isinstance(value.get("metric"), str)) or ":" in value["metric"]:
+            return value
+        word = re.sub("[-_ ]", "", value["metric"].lower())
+        if not (top := re.fullmatch("top([0-9]{1,6}|k)(?:accuracy)?", word)):
+            return value | {"metric": word if word in _BUILT_IN else value["metric"]}
+        if top[1] == "k" and "top_k" not in value:
+            raise ValueError("top-k accuracy needs `top_k`, such as 5")
+        return {"top_k": top[1]} | value | {"metric": "accuracy"}
+
+    @model_validator(mode="after")
+    def _can_fail(self) -> "DatasetGate":
+        for text in filter(None, (self.metric if self.is_code else None, self.aggregate)):
+            if not (text.rpartition(":")[0] and text.rpartition(":")[2].isidentifier()):
+                raise ValueError(f"{text!r} is neither accuracy, miou nor epe, and not `file.py:function` either")
+        if not self.metric or (self.is_code and self.better is None):
+            raise ValueError("say which way your function improves: `better: higher` or `better: lower`")
+        allowed = {"aggregate"} if self.is_code else _SETTINGS.get(self.metric, {"axis", "ignore"})
+        given = self.model_dump(exclude_defaults=True, include={"aggregate", *_SETTINGS["accuracy"]})
+        if idle := sorted(given.keys() - allowed):
+            raise ValueError(f"`{idle[0]}` has no effect on {self.metric}")
+        if self.direction != _BUILT_IN.get(self.metric, self.direction):
+            raise ValueError(f"{self.metric} is better when it is {_BUILT_IN[self.metric]}; remove `better`")
+        if (self.max if self.direction == "higher" else self.min) is not None:
+            raise ValueError(f"this score is better when {self.direction}, so swap `min` and `max`")
+        if self.max_loss is None and self.limit is None:
+            raise ValueError("this gate has no limit, so it could never fail; add one, such as `max_loss: 0.005`")
+        if self.metric in _SETTINGS and ((self.max_loss or 0) >= 1 or not 0 < (self.min or 1) <= 1 or self.min == 0):
+            raise ValueError(f"{self.metric} runs from 0 to 1, so write half a point as 0.005 and 75% as 0.75")
+        return self
+
+
+DatasetGates = Annotated[
+    list[DatasetGate], BeforeValidator(as_list, json_schema_input_type=list[DatasetGate] | DatasetGate)
+]
+
+
 class Acceptance(Section):
     """What an engine must achieve."""
 
@@ -242,6 +343,8 @@ class Acceptance(Section):
     """Judge outputs from `--outputs` that equal the reference's, where they would be refused as a copy of it."""
     outputs: dict[str, OutputGate] = {}
     """Thresholds by output name or pattern. An exact name wins, and then the longer pattern."""
+    dataset: DatasetGates = []
+    """Scores over all validation samples, against `validation.labels`: one, or a list."""
     max_latency_ms: Positive | None = None
     """Limit on the median GPU compute time."""
     min_speedup: Positive | None = None
@@ -253,7 +356,7 @@ class Acceptance(Section):
 
     @model_validator(mode="after")
     def _judges_accuracy(self) -> "Acceptance":
-        if not self.outputs:
+        if not (self.outputs or self.dataset):
             raise ValueError(
                 'there is no accuracy threshold, so a wrong engine would pass; add `outputs: {"*": {max_abs: 0.01}}`'
             )

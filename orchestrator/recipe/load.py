@@ -149,6 +149,7 @@ def _code_keys(recipe: Recipe) -> list[str]:
         used[f"{section}.samples.loader"] = samples and samples.loader
     for name, gate in recipe.acceptance.outputs.items():
         used[f"acceptance.outputs.{name}.custom"] = gate.custom
+    used["acceptance.dataset"] = any(gate.is_code for gate in recipe.acceptance.dataset)
     return [key for key, value in used.items() if value]
 
 

@@ -11,6 +11,7 @@ from orchestrator.core.errors import InputError
 from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.gpus import find_gpu
+from orchestrator.recipe.labels import LabelSource
 from orchestrator.recipe.names import check_name
 from orchestrator.recipe.shapes import DimProfiles, Profiles, ValueRange
 from orchestrator.recipe.sources import SampleSource
@@ -264,6 +265,8 @@ class Reference(Section):
 class Calibration(Section):
     samples: SampleSource | None = None
     """Steers ranges, scales and the search. Default: the validation samples."""
+    labels: LabelSource | None = None
+    """Those of these samples, for a search that aims at `acceptance.dataset`. Default: the reference's answers."""
     method: Annotated[Literal["minmax", "percentile", "entropy", "mse"], Spelled({"min-max": "minmax"})] = "mse"
     """How INT8 and FP8 scales are chosen."""
     percentile: Annotated[float, Field(gt=0, le=100)] = 99.99
@@ -275,6 +278,8 @@ class Calibration(Section):
 class Validation(Section):
     samples: SampleSource | None = None
     """Decides the verdict. Default: the calibration samples."""
+    labels: LabelSource | None = None
+    """The true answers, for `acceptance.dataset`."""
     split: Annotated[float, Field(gt=0, lt=1)] | None = None
     """Hold this share of the calibration samples out for validation, in place of `samples`."""
     seed: Annotated[int, Field(ge=0)] = 0
@@ -329,6 +334,9 @@ class Recipe(Section):
     def _has_samples(self) -> "Recipe":
         if self.calibration.samples is None and self.validation.samples is None:
             raise ValueError("the recipe has no samples. Add `validation: {samples: data/*.npz}`, or `calibration`")
+        shared = self.calibration.labels and not (self.validation.samples and self.calibration.samples)
+        if self.acceptance.dataset and not (self.validation.labels or shared):
+            raise ValueError("`acceptance.dataset` needs labels. Add `validation: {labels: labels.csv}`")
         sources = filter(None, (self.calibration.samples, self.validation.samples))
         if self.validation.feedback and any(source.batch > 1 for source in sources):
             raise ValueError("`batch` would join the steps of `validation.feedback`. Store each step as a batch")

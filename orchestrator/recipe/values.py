@@ -10,6 +10,7 @@ from typing import Any
 from orchestrator.recipe.document import Fault, KeyPath, Node
 from orchestrator.recipe.environment import substitute, unusable
 from orchestrator.recipe.expected import Expected
+from orchestrator.recipe.labels import FOLDERS
 from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.yamlfile import typed
 
@@ -20,6 +21,8 @@ _PATH_KEYS = re.compile(
     r"|reference/(model|outputs)"
     r"|calibration/cache"
     r"|(calibration|validation)/samples(/(files|loader|depends)|/inputs/[^/]*(/files)?)?"
+    r"|(calibration|validation)/labels(/files|/classes)?"
+    r"|acceptance/dataset/(metric|aggregate)"
     r"|acceptance/outputs/[^/]*/custom/function"
 )
 _NOT_RELATIVE = re.compile(r"[/\\~]|[A-Za-z]:[/\\]|[A-Za-z][A-Za-z0-9+]+://")
@@ -29,6 +32,18 @@ _COMMAND = ("model", "export", "command")
 def is_relative(path: str) -> bool:
     """Whether a path as written depends on the folder that it is read from, on any system."""
     return bool(path) and not _NOT_RELATIVE.match(path)
+
+
+def _is_path(text: str, keys: KeyPath) -> bool:
+    place = "/".join(key.replace("/", "") for key in keys if isinstance(key, str))
+    if not _PATH_KEYS.fullmatch(place):
+        return False
+    # These keys also take words.
+    if place.startswith("acceptance/dataset"):
+        return ":" in text
+    if place.endswith("labels/classes"):
+        return isinstance(keys[-1], str)
+    return not (text == FOLDERS and "/labels" in place)
 
 
 class Converter:
@@ -63,7 +78,7 @@ class Converter:
             self.faults.append(fault)
             return text
         text = substitute(text, node.place, keys)
-        if _PATH_KEYS.fullmatch("/".join(key.replace("/", "") for key in keys if isinstance(key, str))):
+        if _is_path(text, keys):
             return self._path(node, text, keys)
         if node.quoted or expected.takes(str):
             return text

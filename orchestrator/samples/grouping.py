@@ -39,9 +39,9 @@ def pair(files: Mapping[str, Mapping[str, Path]]) -> dict[str, dict[str, Path]]:
     """Turn files by input into files by sample, labelled and ordered as the first input's."""
     keyed = {name: _keys(name, found) for name, found in files.items()}
     if len({frozenset(keys) for keys in keyed.values()}) > 1:
-        trimmed = {name: _trimmed(keys) for name, keys in keyed.items()}
+        shorter = {name: trimmed(keys) for name, keys in keyed.items()}
         # Where neither pairs them all, the closer one shows which file is really the odd one out.
-        keyed = max(keyed, trimmed, key=lambda way: len(set.intersection(*map(set, way.values()))))
+        keyed = max(keyed, shorter, key=lambda way: len(set.intersection(*map(set, way.values()))))
     for name, keys in keyed.items():
         for other, others in keyed.items():
             if alone := [label for key, label in keys.items() if key not in others]:
@@ -66,7 +66,7 @@ def _keys(name: str, files: Mapping[str, Path]) -> dict[str, str]:
     return keys
 
 
-def _trimmed(keys: Mapping[str, str]) -> dict[str, str]:
+def trimmed(keys: Mapping[str, str]) -> dict[str, str]:
     """Drop the words that all of an input's names begin or end with."""
     words = [re.findall(r"\d+|[^\W\d_]+|.", key, re.DOTALL) for key in keys]
     start = _common(words)

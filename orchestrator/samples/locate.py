@@ -38,7 +38,7 @@ def source_files(source: SampleSource, base: Path) -> dict[str, Path]:
     if source.loader:
         script, _ = loader_script(source.loader, base)
         files[f"loader: {script.name}"] = script
-        depends = _find(source.depends, base, "file for the loader's depends", partial(_depended_on, base))
+        depends = every_file(source.depends, base, "file for the loader's depends")
         files |= {f"depends: {label}": path for label, path in depends.items()}
     return files
 
@@ -50,6 +50,11 @@ def sample_files(patterns: Sequence[str], base: Path) -> dict[str, Path]:
 def output_files(patterns: Sequence[str], base: Path) -> dict[str, Path]:
     """The files of stored outputs. Their order is that of the samples."""
     return _data_files(patterns, base, "output file", (".npz", ".npy", ".pb"), "input")
+
+
+def every_file(patterns: Sequence[str], base: Path, what: str) -> dict[str, Path]:
+    """Whatever their formats, and through every folder."""
+    return _find(patterns, base, what, partial(_depended_on, base))
 
 
 def loader_script(loader: str, base: Path) -> tuple[Path, str]:

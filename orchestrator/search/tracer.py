@@ -1,12 +1,14 @@
 """Runs plans on single samples in emulation, quickly, for the search and for diagnosis."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx_ir as ir
 
 from orchestrator.accuracy.compare import compare
+from orchestrator.accuracy.dataset.gate import loss_ratio
 from orchestrator.accuracy.gate import error_ratio, judged_checks, metric_parameters
 from orchestrator.core.measurements import Comparison
 from orchestrator.core.record import Record
@@ -31,6 +33,12 @@ class JudgedSamples:
     labels: Sequence[str]
     gates: Mapping[str, OutputGate]
     base: Path
+    labelled: Sequence[str] = ()
+    """The outputs that gates over the whole set judge."""
+    cautious: bool = False
+    """Leave room for chance in a score over the set, since the verdict will rest on other samples."""
+    _exchange: dict[str, float] = field(default_factory=dict)
+    """By such gate: its error ratio for each unit of relative error on the hardest sample."""
 
     def feed(self, index: int) -> Tensors:
         return read_tensors(sample_path(self.samples, index))
@@ -54,12 +62,28 @@ class JudgedSamples:
         return compare(expected, outputs, map(self.feed, indices), labels, parameters, self.base, pictures=False)
 
     def ratio(self, comparison: Comparison) -> float:
-        return error_ratio(judged_checks(self.gates, comparison))
+        """A few samples have no score over the set, so it is estimated from the last plan that missed on all."""
+        ratios = [error_ratio(judged_checks(self.gates, comparison.model_copy(update={"dataset": []})))]
+        error = self._largest_error(comparison)[0]
+        for score in comparison.dataset:
+            ratios.append(ratio := loss_ratio(score, cautious=self.cautious))
+            if 0 < error < math.inf and ratio < math.inf and (ratio > 1 or score.name not in self._exchange):
+                self._exchange[score.name] = ratio / error
+        if not comparison.dataset:
+            ratios += [rate * error for rate in self._exchange.values() if rate]
+        return max(ratios)
+
+    def _largest_error(self, comparison: Comparison) -> tuple[float, str]:
+        """The relative error of the outputs that are judged over the set, and its sample."""
+        errors = [comparison.outputs[name] for name in self.labelled if name in comparison.outputs]
+        found = [(error.metrics.get("rel_l2"), error.worst_samples.get("rel_l2", "")) for error in errors]
+        return max(((math.inf if value is None else value, sample) for value, sample in found), default=(0.0, ""))
 
     def hardest(self, comparison: Comparison) -> int:
         """The sample that decides the worst check."""
         worst = max(judged_checks(self.gates, comparison), key=lambda check: error_ratio([check]), default=None)
-        return self.labels.index(worst.sample) if worst and worst.sample in self.labels else 0
+        sample = worst.sample if worst and worst.sample else self._largest_error(comparison)[1]
+        return self.labels.index(sample) if sample in self.labels else 0
 
 
 class Traced(Record):
@@ -109,4 +133,5 @@ class Tracer:
             gates = {name: self._samples.gates[name]} if name in self._samples.gates else {}
             alone = Comparison(outputs={name: error}, samples=comparison.samples)
             weights[name] = min(error_ratio(judged_checks(gates, alone)), 1e3) ** 2
+            weights[name] = max(weights[name], float(name in self._samples.labelled))
         return weights

@@ -1,0 +1,178 @@
+"""The built-in labelled metrics.
+
+Each gives, for each row of a batch, counts that add up over a set: a 2 x n array of numerators over denominators.
+The score is the mean of those n ratios whose denominator is not zero.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from orchestrator.core.errors import InputError
+from orchestrator.recipe.acceptance import DatasetMetric
+from orchestrator.samples.labels.store import Label
+from orchestrator.samples.store import Array
+
+_MOST_CLASSES = 4096
+_UNKNOWN_FLOW = 1e9
+"""Middlebury's format marks the pixels without a true flow by larger values."""
+
+
+def accuracy(output: Array, label: Label, metric: DatasetMetric) -> Iterator[Array]:
+    truth = _classes(label)
+    if not _has_scores(output, truth, metric):
+        hits = _fitted(truth, output.shape) == _decided(output, metric)
+    else:
+        scores = np.moveaxis(output, _axis(output, metric, -1), -1)
+        truth = _fitted(truth, scores.shape[:-1])
+        _check_classes(truth, scores.shape[-1], label, metric)
+        hits = (_best(scores, metric) == truth[..., None]).any(axis=-1)
+    counted = _counted(truth.reshape(hits.shape), metric)
+    for row, keep in zip(np.atleast_1d(hits), np.atleast_1d(counted), strict=True):
+        yield np.array([[np.sum(row & keep)], [np.sum(keep)]])
+
+
+def miou(output: Array, label: Label, metric: DatasetMetric) -> Iterator[Array]:
+    truth, count = _classes(label), _MOST_CLASSES
+    if _has_scores(output, truth, metric):
+        axis = _axis(output, metric, 1 if output.ndim > 3 or len(output) == 1 else 0)
+        chosen, count = output.argmax(axis), output.shape[axis]
+    else:
+        chosen = _decided(output, metric)
+    truth = _fitted(truth, chosen.shape)
+    _check_classes(truth, count, label, metric)
+    for theirs, ours in zip(*(side if side.ndim > 2 else [side] for side in (chosen, truth)), strict=True):
+        keep = _counted(ours, metric)
+        theirs, ours = np.clip(theirs[keep], 0, count), ours[keep]
+        size = int(max(theirs.max(initial=0), ours.max(initial=0))) + 1
+        both, left, right = (np.bincount(side, minlength=size) for side in (ours[ours == theirs], ours, theirs))
+        yield np.stack([both, left + right - both])
+
+
+def epe(output: Array, label: Label, metric: DatasetMetric) -> Iterator[Array]:
+    truth = np.asarray(label.value)
+    if truth.dtype.kind not in "fiu":
+        raise InputError(f"the label {str(label.value)[:40]!r} is no flow field.", "Give .flo or .npy files.")
+    ours = _as_vectors(output, metric)
+    shapes = [truth, *([np.moveaxis(truth, -1, -3), np.moveaxis(truth, -3, -1)] if truth.ndim > 2 else [])]
+    laid_out = next((each for each in shapes if _squeezed(each.shape) == _squeezed(output.shape)), truth)
+    theirs = _as_vectors(_fitted(laid_out, output.shape), metric).astype(np.float64)
+    known = (np.abs(theirs) < _UNKNOWN_FLOW).all(axis=-1)
+    if metric.ignore is not None:
+        known &= (theirs != metric.ignore).any(axis=-1)
+    distances = np.linalg.norm(ours - theirs, axis=-1)
+    for row, keep in zip(*(side if side.ndim > 2 else [side] for side in (distances, known)), strict=True):
+        yield np.array([[np.sum(row, where=keep)], [np.sum(keep)]])
+
+
+def _best_class(axis: int) -> Callable[[Array, DatasetMetric], Array]:
+    def answer(output: Array, metric: DatasetMetric) -> Array:
+        if output.dtype.kind != "f" or output.shape[at := _axis(output, metric, axis)] == 1:
+            return _decided(output, metric)
+        return np.asarray(output.argmax(at))
+
+    return answer
+
+
+class BuiltIn(NamedTuple):
+    counts: Callable[[Array, Label, DatasetMetric], Iterator[Array]]
+    answer: Callable[[Array, DatasetMetric], Array]
+    """The label that an output agrees with in full."""
+
+
+BUILT_IN = {
+    "accuracy": BuiltIn(accuracy, _best_class(-1)),
+    "miou": BuiltIn(miou, _best_class(1)),
+    "epe": BuiltIn(epe, lambda output, _: output),
+}
+
+
+def _classes(label: Label) -> Array:
+    value = label.value if label.number is None else label.number
+    try:
+        truth = np.asarray(int(value) if isinstance(value, str) else value)
+    except ValueError:
+        truth = np.asarray(None)
+    if truth.dtype.kind not in "biuf" or not np.array_equal(truth, np.rint(truth.astype(np.float64))):
+        raise InputError(
+            f"the label {str(value)[:40]!r} is not the number of a class.",
+            "Give numbers, or name the classes in the model's order: `labels: {files: ..., classes: [cat, dog]}`.",
+        )
+    return truth.astype(np.int64)
+
+
+def _has_scores(output: Array, truth: Array, metric: DatasetMetric) -> bool:
+    """An output with one value for each label holds classes, or the score of the second of two."""
+    return output.dtype.kind == "f" and output.size != truth.size
+
+
+def _decided(output: Array, metric: DatasetMetric) -> Array:
+    if metric.top_k > 1:
+        raise InputError(f"`top_k` needs a score for each class, not {list(output.shape)}.", "Name another `output`.")
+    if metric.threshold is not None:
+        return np.asarray(output > metric.threshold, np.int64)
+    if output.dtype.kind == "f" and not np.array_equal(output, np.rint(output)):
+        raise InputError(
+            f"the output {list(output.shape)} has one score for each label.",
+            "Set `threshold`, above which it means class 1: 0 for logits, 0.5 for probabilities.",
+        )
+    return output.astype(np.int64)
+
+
+def _best(scores: Array, metric: DatasetMetric) -> Array:
+    """Of equal scores the first wins, as under argmax."""
+    if metric.top_k >= scores.shape[-1]:
+        message = f"`top_k: {metric.top_k}` takes in all {scores.shape[-1]} classes, so it could never fail."
+        raise InputError(message, "Lower `top_k`, or set `axis` to the axis of classes.")
+    if metric.top_k == 1:
+        return np.asarray(scores.argmax(axis=-1))[..., None]
+    return np.argsort(-scores, axis=-1, kind="stable")[..., : metric.top_k]
+
+
+def _axis(output: Array, metric: DatasetMetric, usual: int) -> int:
+    axis = usual if metric.axis is None else metric.axis
+    if metric.axis is None and usual == -1 and output.ndim == 4 and output.shape[2:] == (1, 1):
+        return 1  # A classifier that ends in a convolution.
+    if not -output.ndim <= axis < output.ndim:
+        raise InputError(f"the output {list(output.shape)} has no axis {axis}.", "Correct `axis`.")
+    return axis
+
+
+def _as_vectors(field: Array, metric: DatasetMetric) -> Array:
+    """A field without an axis of two components has one, as disparity does."""
+    usual = (1, -1) if field.ndim >= 4 else (-1, 0)[: field.ndim]
+    found = next((axis for axis in usual if field.shape[axis] == 2), None)
+    if metric.axis is None and found is None:
+        return field[..., None]
+    return np.moveaxis(field, _axis(field, metric, found or 0), -1)
+
+
+def _squeezed(shape: tuple[int, ...]) -> list[int]:
+    return [size for size in shape if size != 1]
+
+
+def _fitted(truth: Array, shape: tuple[int, ...]) -> Array:
+    if _squeezed(truth.shape) != _squeezed(shape):
+        raise InputError(
+            f"the label has shape {list(truth.shape)}, but the output calls for {list(shape)}.",
+            "Store labels in the output's size, set `axis` to the axis of classes, or use a function of your own.",
+        )
+    return truth.reshape(shape)
+
+
+def _counted(truth: Array, metric: DatasetMetric) -> Array:
+    return np.ones(truth.shape, bool) if metric.ignore is None else np.asarray(truth != metric.ignore)
+
+
+def _check_classes(truth: Array, count: int, label: Label, metric: DatasetMetric) -> None:
+    if label.folders not in (None, count):
+        raise InputError(
+            f"there are {label.folders} class folders and {count} classes, so their order cannot number them.",
+            "Name all classes in the model's order: `labels: {files: folders, classes: classes.txt}`.",
+        )
+    if (wrong := truth[_counted(truth, metric) & ((truth < 0) | (truth >= count))]).size:
+        raise InputError(
+            f"the label {wrong[0]} is not among the classes 0 to {count - 1}.",
+            f"Classes count from 0. If this one marks what has no label, set `ignore: {wrong[0]}`.",
+        )

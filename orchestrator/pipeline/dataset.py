@@ -1,0 +1,89 @@
+"""A recipe's labels, and the scores of its gates over the whole set."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from orchestrator.accuracy.dataset.gate import with_limits, with_outputs
+from orchestrator.core.errors import InputError
+from orchestrator.core.measurements import DatasetScore
+from orchestrator.pipeline.stages import dataset
+from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.task import Input
+from orchestrator.recipe.acceptance import DatasetGate
+from orchestrator.samples.labels.locate import Layout, find_labels
+
+if TYPE_CHECKING:
+    from orchestrator.pipeline.inputs import Inputs, Role
+
+
+class Dataset:
+    def __init__(self, inputs: "Inputs") -> None:
+        self._inputs, self._recipe = inputs, inputs.recipe
+        self._labels: dict[Role, Input | None] = {}
+
+    @cached_property
+    def gates(self) -> list[DatasetGate]:
+        with self._inputs.blaming("acceptance", "dataset"):
+            return with_outputs(self._recipe.acceptance.dataset, self._inputs.interface)
+
+    @property
+    def outputs(self) -> list[str]:
+        """Those that a gate judges. A user's function sees them all."""
+        named = {gate.output for gate in self.gates}
+        return [spec.name for spec in self._inputs.interface.outputs if named & {spec.name, None}]
+
+    def labels(self, role: "Role") -> Input | None:
+        """None for calibration samples that have none."""
+        if role not in self._labels:
+            found = self._found(role)
+            task = found and dataset.labels(*found, self._inputs.samples(role))
+            self._labels[role] = task and self._inputs.scheduler.run(task, f"labels {role}").input("labels")
+        return self._labels[role]
+
+    def scores(
+        self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None
+    ) -> list[DatasetScore]:
+        """Empty for made-up samples, which have no labels."""
+        role: Role = "calibration" if samples.role == "calibration" else "validation"
+        if not self.gates or samples.folder != self._inputs.samples(role).folder:
+            return []
+        files = {"outputs": outputs, "reference": expected} | self._guide(role)
+        task = dataset.task(stage, files, samples, [gate.measurement() for gate in self.gates], self._inputs.metrics)
+        return with_limits(self._inputs.scheduler.run(task, slot and f"{slot} scores").result.scores, self.gates)
+
+    def search_files(self) -> dict[str, Input]:
+        return self._guide("calibration") if self.gates else {}
+
+    def fingerprint(self) -> dict[str, Any]:
+        """The parts of a lock's fingerprint. There are none without such gates, which leaves older locks fresh."""
+        if not self.gates:
+            return {}
+        layout, files = self._found("calibration") or (None, {})
+        described = layout and layout.model_dump(exclude_defaults=True, exclude={"folder"})
+        return {"labels": [described, sorted(file.digest for file in files.values())]}
+
+    def _guide(self, role: "Role") -> dict[str, Input]:
+        if labels := self.labels(role):
+            return {"labels": labels}
+        if own := next((gate for gate in self.gates if gate.is_code), None):
+            raise InputError(
+                f"{self._inputs.loaded.where(['calibration'])}: the search aims at {own.metric}, "
+                "and the calibration samples have no labels.",
+                "Add `calibration.labels`, which may name the same file as `validation.labels`.",
+                code="missing-label",
+            )
+        return {}
+
+    def _found(self, role: "Role") -> tuple[Layout, dict[str, Input]] | None:
+        """Labels serve the other role only along with their samples: another set may use the same file names."""
+        inputs, source = self._inputs, self._inputs.source(role)[0]
+        other: Role = "validation" if role == "calibration" else "calibration"
+        shared = inputs.source(other)[0] == source
+        section = role if getattr(self._recipe, role).labels or not shared else other
+        if not self.gates or (labels := getattr(self._recipe, section).labels) is None:
+            return None
+        with inputs.blaming(section, "labels"):
+            found = find_labels(labels, source, inputs.loaded.base)
+            return found.layout, inputs.inputs(
+                found.files | ({dataset.CLASSES: found.classes} if found.classes else {})
+            )

@@ -1,0 +1,1 @@
+"""The true answers for samples: finding them, reading them, and matching them to their samples."""

@@ -9,7 +9,6 @@ model:
     - {batch: 1, tokens: 1, past: {min: 1, opt: 128, max: 1023}}  # decode
 
 precision:
-  auto: true
   io: {"past.*": fp16, "present.*": fp16}
 
 calibration:

@@ -113,6 +113,14 @@ class NodeError(Record):
     """The share of the outputs' error that is traced to rounding at this node."""
 
 
+class NodeOrigin(Record):
+    """Where in the PyTorch model a node comes from."""
+
+    module: str | None = None
+    source: str | None = None
+    """`file.py:line`."""
+
+
 class Diagnosis(Record):
     """The causes themselves are among the report's findings."""
 
@@ -157,6 +165,8 @@ class Report(Record):
     """In graph order. A large graph is thinned to the largest value of each stretch."""
     candidates: list[Candidate] = []
     diagnosis: Diagnosis | None = None
+    origins: dict[str, NodeOrigin] = {}
+    """Of the nodes in `findings`, `plan.groups` and `diagnosis`, where the exporter recorded them."""
     slowest_layers: list[LayerTime] = []
     hashes: dict[str, str] = {}
     """SHA-256 of `model`, `graph`, `engine`, `calibration` and `validation`, where each exists."""

@@ -1,22 +1,78 @@
 """Raised nodes as overrides that can be pasted into a recipe."""
 
+import glob
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cache
+
 import yaml
 
-from orchestrator.graph.outline import Outline
+from orchestrator.graph.outline import NodeInfo, Outline, enclosing, in_module, numbered_alike
 from orchestrator.graph.plan import Choice
 
+Rule = dict[str, str]
+_MOST_EXTRA = 3
+"""Light nodes that a rule may take in for each that it has to."""
+_NOTES = {
+    "tested": "met the gate in emulation",
+    "untested": "not tested yet; `trt-recipe diagnose` tests its advice",
+    "estimated": "an estimate: no plan was found that meets the gate in emulation",
+}
 
-def overrides_text(raised: dict[str, Choice], outline: Outline, *, tested: bool) -> str:
-    """YAML for `precision:`, with one rule for a kind of block where all of that kind are raised."""
-    rules, left = [], dict(raised)
+
+def overrides_text(rules: list[Rule], standing: str) -> str:
+    """YAML for `precision:`. `standing` is `tested`, `untested` or `estimated`."""
+    lines = [yaml.safe_dump(rule, default_flow_style=True, sort_keys=False, width=1 << 20).strip() for rule in rules]
+    return "\n".join([f"overrides:  # {_NOTES[standing]}", *(f"  - {line}" for line in lines)])
+
+
+def rules_for(
+    raised: Mapping[str, Choice], outline: Outline, spared: Collection[str], light: Collection[str]
+) -> list[Rule]:
+    """Few rules that select the raised nodes. They may take in a few `light` ones too, but none that is `spared`."""
+    rules, left = list[Rule](), {name: str(choice.precision) for name, choice in raised.items()}
     for kind in dict.fromkeys(block.kind for block in outline.blocks):
         blocks = [block.nodes for block in outline.blocks if block.kind == kind]
-        if all(nodes[0] in left and left[nodes[0]].precision == "fp32" for nodes in blocks):
+        if all(left.get(nodes[0]) == "fp32" for nodes in blocks):
             rules.append({"block": kind, "precision": "fp32"})
-            left = {name: choice for name, choice in left.items() if not any(name in nodes for nodes in blocks)}
-    rules += [
-        {"name": node.name, "precision": left[node.name].precision} for node in outline.nodes if node.name in left
-    ]
-    note = "met the gate in emulation" if tested else "not tested yet; `trt-recipe diagnose` tests its advice"
-    lines = [yaml.safe_dump(rule, default_flow_style=True, sort_keys=False, width=1 << 20).strip() for rule in rules]
-    return "\n".join([f"overrides:  # {note}", *(f"  - {line}" for line in lines)])
+            left = {name: precision for name, precision in left.items() if not any(name in nodes for nodes in blocks)}
+    # Later rules win, so FP32 comes last and no wider rule takes its nodes.
+    for precision in sorted(set(left.values()), key=lambda precision: (precision == "fp32", precision)):
+        wanted = [node for node in outline.nodes if left.get(node.name) == precision]
+        barred = [node for node in outline.nodes if node.name in spared and node.name not in raised]
+        if precision != "fp32":  # a rule for whole modules would lower the nodes that must stay FP32
+            barred = [node for node in outline.nodes if left.get(node.name) != precision]
+        others = [node for node in outline.nodes if node.name in light and node.name not in raised]
+        rules += [rule | {"precision": precision} for rule in _selectors(wanted, barred, others)]
+    return rules
+
+
+def _selectors(wanted: list[NodeInfo], barred: list[NodeInfo], others: list[NodeInfo]) -> Iterator[Rule]:
+    """For each node, the narrowest rule among those that select the most wanted nodes and no barred one."""
+    takes, bars, extra = map(_taker, (wanted, barred, others))
+    left = {node.name for node in wanted}
+    for node in wanted:
+        if node.name not in left:
+            continue
+        own = [glob.escape(each) for each in enclosing(node.module)]
+        paths = [*own, *map(numbered_alike, own)]
+        options = [(path, op) for path in dict.fromkeys(paths) for op in (None, node.op) if not bars(path, op)]
+        options = [option for option in options if len(extra(*option)) <= _MOST_EXTRA * len(takes(*option))]
+        best = max(options, key=lambda option: len(takes(*option) & left), default=None)
+        if best is None:
+            yield {"name": node.name}
+        else:
+            left -= takes(*best)
+            yield {"module": best[0]} | ({"op": best[1]} if best[1] else {})
+
+
+def _taker(nodes: list[NodeInfo]) -> Callable[[str, str | None], set[str]]:
+    by_module: dict[str | None, list[NodeInfo]] = defaultdict(list)
+    for node in nodes:
+        by_module[node.module].append(node)
+
+    def selected(path: str, op: str | None) -> set[str]:
+        inside = (node for module, held in by_module.items() if in_module(module, path) for node in held)
+        return {node.name for node in inside if op in (None, node.op)}
+
+    return cache(selected)

@@ -5,9 +5,13 @@ import math
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Comparison
 from orchestrator.core.report import Diagnosis, NodeError
-from orchestrator.diagnosis.advice import overrides_text
+from orchestrator.diagnosis.advice import overrides_text, rules_for
+from orchestrator.graph.outline import few_modules
+from orchestrator.graph.plan import Choice
 from orchestrator.graph.precision.constants import FP16_MAX
+from orchestrator.graph.precision.selectors import select
 from orchestrator.graph.values import has_subgraphs, name_of
+from orchestrator.recipe.model import Override
 from orchestrator.search.blame import Blame
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.costs import flops
@@ -64,8 +68,27 @@ class _Inquiry:
         added = {
             name: new for name, new in (tested or remedy).raised.items() if self._candidate.raised.get(name) != new
         }
-        overrides = overrides_text(added, self._space.outline, tested=tested is not None) if added else None
+        overrides = self._advice(added, tested, thorough) if added else None
         return Diagnosis(nodes=rows[:_MOST_NODES], overrides=overrides), findings
+
+    def _advice(self, added: dict[str, Choice], tested: Candidate | None, thorough: bool) -> str:
+        """By module, where that raises no further heavy node and overrules no override. It is tested as written."""
+        planner, outline = self._space.units.planner, self._space.outline
+        low = {name: now for name, now in self._space.plan(self._candidate).nodes.items() if now.precision != "fp32"}
+        spared = {name for name, now in low.items() if now.heavy or now.origin == "override"}
+        rules = rules_for(added, outline, spared, {name for name in low if low[name].origin != "neighbours"})
+        if tested is None:
+            return overrides_text(rules, "estimated" if thorough else "untested")
+        wider = {
+            name: Choice(precision=chosen.precision, origin="search", reason="advice")
+            for rule, chosen in zip(rules, select(list(map(Override.model_validate, rules)), outline), strict=True)
+            for name in chosen.nodes
+            if "module" in rule and name in planner.by_name and name not in tested.raised
+        }
+        whole = tested.plus(wider).named("the advice")
+        if wider and not (self._space.lowers(whole) and self._search.check(whole).ratio <= 1):
+            rules = rules_for(added, outline, planner.by_name, ())
+        return overrides_text(rules, "tested")
 
     def _screen(self, candidate: Candidate) -> float:
         return self._scale * self._samples.ratio(self._search.evaluator.screen(candidate, [self._index]))
@@ -119,7 +142,7 @@ class _Inquiry:
             message += "no tensor was seen to leave its range. The cause is rounding at or before "
             message += f"{listing(names)}."
         elif names:
-            message = f"Rounding at {listing(names)} {cause} on {self._sample}, which is {ratio:.3g} times the limit."
+            message = f"Rounding {self._place(names)} {cause} on {self._sample}, which is {ratio:.3g} times the limit."
         else:
             message = "The error does not come from rounding: the model in FP32 differs from the reference too."
             return [Finding(code="reference-mismatch", severity="error", message=message, sample=self._sample)]
@@ -137,6 +160,12 @@ class _Inquiry:
             )
         ]
 
+    def _place(self, names: list[str]) -> str:
+        modules = {node.name: node.module for node in self._space.outline.nodes if node.module}
+        if not modules.keys() >= set(names):
+            return f"at {listing(names)}"
+        return f"in {listing(few_modules([modules[name] for name in names]))}"
+
     def _is_control_flow(self, name: str) -> bool:
         return has_subgraphs(self._space.units.planner.by_name[name])
 
@@ -150,7 +179,7 @@ class _Inquiry:
                 code="overflow",
                 severity="error",
                 message=f"{name} reaches {peak.value:.4g} on {peak.sample}, and `precision.io` makes it FP16.",
-                fix="Remove `precision.io`.",
+                fix=f"Leave {name} out of `precision.io`.",
                 tensor=name,
                 value=peak.value,
                 limit=FP16_MAX,

@@ -36,8 +36,8 @@ class Dataset:
         """None for calibration samples that have none."""
         if role not in self._labels:
             found = self._found(role)
-            task = found and dataset.labels(*found, self._inputs.samples(role))
-            self._labels[role] = task and self._inputs.scheduler.run(task, f"labels {role}").input("labels")
+            task = dataset.labels(*found, self._inputs.samples(role)) if found else None
+            self._labels[role] = self._inputs.scheduler.run(task, f"labels {role}").input("labels") if task else None
         return self._labels[role]
 
     def scores(

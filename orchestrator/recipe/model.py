@@ -110,6 +110,8 @@ class Override(Section):
     """A glob over node names."""
     regex: Annotated[str, Field(min_length=1, max_length=10_000)] | None = None
     """A regular expression, searched for in node names."""
+    module: Text | None = None
+    """A PyTorch module's path, such as `encoder.layers.3`, or a glob. It covers the module's children."""
     op: Text | None = None
     """An ONNX operator type."""
     block: Annotated[BlockKind, _BLOCKS] | None = None
@@ -130,8 +132,8 @@ class Override(Section):
 
     @model_validator(mode="after")
     def _selects(self) -> "Override":
-        if not (self.name or self.regex or self.op or self.block):
-            raise ValueError('a rule needs `name`, `regex`, `op` or `block`. To select every node, write name: "*"')
+        if not (self.name or self.regex or self.module or self.op or self.block):
+            raise ValueError('a rule needs `name`, `regex`, `module`, `op` or `block`. For every node, write name: "*"')
         return self
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import TypeVar
+from typing import Any, TypeVar, overload
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
@@ -12,17 +12,20 @@ from orchestrator.recipe.suggest import nearest
 _T = TypeVar("_T")
 
 
-def choice_for(given: Mapping[str, _T] | _T, name: str) -> _T | None:
+@overload
+def choice_for(given: Mapping[str, _T], name: str) -> _T | None: ...
+@overload
+def choice_for(given: Mapping[str, str] | str, name: str) -> str | None: ...
+def choice_for(given: Mapping[str, Any] | str, name: str) -> Any:
     """An exact name wins, then the pattern with the most fixed characters, then the later one.
 
-    A value that is no mapping holds for every name.
+    A single word holds for every name.
     """
-    if not isinstance(given, Mapping):
+    if isinstance(given, str):
         return given
     fitting = [key for key in reversed(list(given)) if key == name or fnmatchcase(name, key)]
     best = max(fitting, key=lambda key: (key == name, len(re.sub(r"[*?]", "", key))), default=None)
-    chosen: _T | None = None if best is None else given[best]
-    return chosen
+    return None if best is None else given[best]
 
 
 def by_name(given: Mapping[str, _T], names: Iterable[str]) -> dict[str, _T]:

@@ -52,4 +52,4 @@ def test_an_input_too_large_for_fp16_io_is_blamed_on_that_setting(tmp_path):
     folder = project(tmp_path, "r = Tanh(h)", precision={"io": "fp16"})
     folder.save_sample("validation/2.npz", noise(4, 64) * 1e6)
     cause = folder.run()["findings"][0]
-    assert (cause["tensor"], cause["fix"]) == ("x", "Remove `precision.io`.")
+    assert (cause["tensor"], cause["fix"]) == ("x", "Leave x out of `precision.io`.")

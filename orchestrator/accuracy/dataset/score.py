@@ -125,7 +125,7 @@ class _Scorer:
 
 
 def _has_new_nan(reference: Array, candidate: Array) -> bool:
-    return np.count_nonzero(~np.isfinite(candidate)) > np.count_nonzero(~np.isfinite(reference))
+    return bool(np.count_nonzero(~np.isfinite(candidate)) > np.count_nonzero(~np.isfinite(reference)))
 
 
 def _load(text: str, base: Path, form: str) -> UserFunction:

@@ -14,7 +14,7 @@ import regex
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.tensors import Precision
-from orchestrator.graph.outline import NodeInfo, Outline
+from orchestrator.graph.outline import NodeInfo, Outline, enclosing, in_module
 from orchestrator.recipe.model import Override
 
 REGEX_SECONDS = 2.0
@@ -69,6 +69,9 @@ def _matching(rule: Override, outline: Outline) -> list[str]:
     if rule.block is not None:
         members = {name for block in outline.blocks if block.kind == rule.block for name in block.nodes}
         nodes = [node for node in nodes if node.name in members]
+    if rule.module is not None:
+        inside = {module for module in {node.module for node in nodes} if in_module(module, rule.module)}
+        nodes = [node for node in nodes if node.module in inside]
     if (glob := rule.name) is not None:
         # A real name may contain glob characters, and then it means itself.
         nodes = _named(nodes, glob.__eq__) or _named(nodes, lambda name: fnmatch.fnmatchcase(name, glob))
@@ -105,6 +108,13 @@ def _advice(rule: Override, outline: Outline) -> str:
     if key == "block":
         kinds = sorted({block.kind for block in outline.blocks})
         return f"This model's blocks are: {', '.join(kinds)}." if kinds else "No block was recognised in this model."
+    modules = list(dict.fromkeys(path for node in outline.nodes for path in enclosing(node.module)[::-1]))
+    if key == "module" and not modules:
+        return "This model records no modules: it is not from PyTorch, or its metadata was removed. Use `name` or `op`."
+    if key == "module":
+        return f"The nearest modules are: {listing(_nearest(keys[key], modules), 5)}."
+    if key == "name" and any(in_module(module, keys[key]) for module in modules):
+        return f"That is a module's path. Write `module: {keys[key]}`."
     known = sorted({node.op for node in outline.nodes}) if key == "op" else [node.name for node in outline.nodes]
     nearest = f"The nearest {'operators' if key == 'op' else 'names'} are: {listing(_nearest(keys[key], known), 5)}."
     return " ".join(filter(None, [_other_selector(key, keys[key], outline), nearest]))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.record import Record
@@ -42,7 +42,7 @@ def find_labels(labels: Labels, source: SampleSource, base: Path) -> Found:
     samples = sample_files(patterns, base)
     root = Path(os.path.commonpath([os.path.normpath(path.parent) for path in samples.values()] or [os.sep]))
     classes = resolve(base, labels.classes) if isinstance(labels.classes, str) else None
-    shared = labels.model_dump(include={"sample_column", "label_column"}) | {
+    shared: dict[str, Any] = labels.model_dump(include={"sample_column", "label_column"}) | {
         "folder": "" if root == base else printable_name(root.name),
         "classes": None if classes else labels.classes,
     }

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Audit, NodeAudit, OverrideAudit
 from orchestrator.core.tensors import Precision
+from orchestrator.engine.dla_share import dla_findings
 from orchestrator.engine.inspector import Kernel, read_kernels
 
 Status = Literal["honoured", "violated", "not-observable"]
@@ -16,8 +17,6 @@ _NARROWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32"
 _WORST_FIRST: tuple[Status, ...] = ("violated", "not-observable", "honoured")
 # The compiler names a kernel after the operations in it, cut to three or four letters.
 _CASTS = re.compile(r"^_+myl_\w*Cas")
-_COPIES = re.compile(r"_+myl_(Move?|Tran?|Resh?|Slic?|Conc?|Repl?|Gath?)+(_|$)")
-_COPYING_KINDS = ("reformat", "noop", "shuffle", "memcpy", "reshape", "slice", "constant")
 
 
 def audit_engine(
@@ -28,12 +27,16 @@ def audit_engine(
     default: Precision | None,
     weak: bool,
     renamed: Mapping[str, str],
+    aliases: Mapping[str, str] | None = None,
+    dla: Collection[str] | None = None,
 ) -> tuple[Audit, list[Finding]]:
     """`rules` gives each override's nodes, and `plan` every float node's type, both under the user's names.
 
     `renamed` maps those to the built graph's names where they differ. The engine must contain `default` somewhere.
+    `aliases` maps back the names that a bundle gave. `dla` is given for an engine meant for one: its heavy nodes.
     """
-    engine = _Engine(read_kernels(inspector), {renamed.get(node, node): plan[node] for node in plan}, weak)
+    built = {renamed.get(node, node): plan[node] for node in plan}
+    engine = _Engine(read_kernels(inspector, {node: node for node in built} | dict(aliases or {})), built, weak)
     overrides = []
     for rule, wanted in rules.items():
         nodes = [engine.audit(node, renamed.get(node, node), precision) for node, precision in wanted.items()]
@@ -43,6 +46,8 @@ def audit_engine(
     findings = [finding for override in overrides for finding in _override_findings(override, weak)]
     if default:
         findings += engine.low_precision_findings(default)
+    if dla is not None:
+        findings += dla_findings(engine.kernels, list(built), dla)
     return Audit(overrides=overrides, kernels=len(engine.kernels), kernel_share=_shares(engine.kernels)), findings
 
 
@@ -59,7 +64,7 @@ class _Engine:
     def audit(self, node: str, built_name: str, wanted: Precision) -> NodeAudit:
         """Tags spill onto neighbouring kernels, so a node is decided only when its kernels agree."""
         entries = [entry for entry in self._holding[built_name] if entry[0].types]
-        entries = [entry for entry in entries if not _only_copies(entry[0])] or entries
+        entries = [entry for entry in entries if not entry[0].only_copies] or entries
         statuses = {self._judge(wanted, *entry) for entry in entries}
         return NodeAudit(
             node=node,
@@ -75,6 +80,9 @@ class _Engine:
         name = default.upper()
         low = (node for node, precision in self._plan.items() if precision == default)
         hidden = any(converts for node in low for _, _, converts in self._holding[node])
+        # A kernel that names no node may hold any, and one that withholds its types may use any.
+        nameless = (kernel for kernel in self.kernels if not kernel.nodes and not kernel.only_copies)
+        hidden = hidden or any(map(self._may_convert, nameless)) or any(kernel.untyped for kernel in self.kernels)
         if hidden or not any(kernel.types for kernel in self.kernels):
             message = f"No kernel reads or writes {name}; any {name} in this engine lies inside fused kernels."
             severity: Literal["warning", "info"] = "warning" if self._weak else "info"
@@ -89,7 +97,7 @@ class _Engine:
         ]
 
     def _judge(self, wanted: Precision, kernel: Kernel, planned: set[Precision], converts: bool) -> Status:
-        if _is_opaque(kernel) and (self._weak or converts):
+        if kernel.untyped or (kernel.opaque and (self._weak or converts)):
             return "not-observable"
         if wanted in ("int8", "fp8") and wanted in kernel.inputs:
             return "honoured"
@@ -102,22 +110,14 @@ class _Engine:
             # absorbs a Cast before it by multiplying the narrower operands, so there only its inputs count.
             elementwise = kernel.kind == "kgen" and "mha" not in kernel.name
             return "honoured" if not self._weak and (elementwise or kernel.inputs == {wanted}) else "not-observable"
-        return "not-observable" if converts or _only_copies(kernel) else "violated"
+        return "not-observable" if converts or kernel.only_copies else "violated"
 
     def _may_convert(self, kernel: Kernel) -> bool:
         """Whether types may change inside the kernel. Nodes outside the plan are the Casts and Q/DQ added for it."""
-        untagged_casts = self._weak and ("_myl" in kernel.name or _is_opaque(kernel))
+        untagged_casts = self._weak and ("_myl" in kernel.name or kernel.opaque)
+        # Where only its name tells what a kernel holds, its Q/DQ nodes are not among the nodes.
+        untagged_casts = untagged_casts or (self._weak and "int8" in kernel.types and " + " in kernel.name)
         return untagged_casts or bool(_CASTS.match(kernel.name)) or any(n not in self._plan for n in kernel.nodes)
-
-
-def _is_opaque(kernel: Kernel) -> bool:
-    """TensorRT 8.6 lists all that its compiler built as one layer."""
-    return kernel.kind == "myelin" or kernel.name.startswith("{ForeignNode")
-
-
-def _only_copies(kernel: Kernel) -> bool:
-    """Such a kernel is exact in any type, and TensorRT moves it across Casts freely."""
-    return kernel.kind in _COPYING_KINDS or bool(_COPIES.match(kernel.name))
 
 
 def _shares(kernels: Sequence[Kernel]) -> dict[str, float]:

@@ -11,6 +11,12 @@ if TYPE_CHECKING:
     from orchestrator.core.tensors import Precision
 
 _TAG = re.compile(r"\[ONNX Layer: (.*?)(?: \| [^\x1e\x1f]*?)?\](?=[\x1e\x1f\n]|\s*\[ONNX Layer: |\s*$)")
+# Without tags, a kernel's name joins those of its layers: `a + PWN(PWN(b), c) || d`.
+_JOINTS = re.compile(r" \+ | \|\| | -> |, ")
+_REGION = re.compile(r"\{ForeignNode\[(.*)\]\}")
+# The compiler names a kernel after the operations in it, cut to three or four letters.
+_COPIES = re.compile(r"_+myl_(Move?|Tran?|Resh?|Slic?|Conc?|Repl?|Gath?)+(_|$)")
+_COPYING_KINDS = ("reformat", "noop", "shuffle", "memcpy", "reshape", "slice", "constant", "finishnvmregion")
 # In this order, because `BFloat16` contains `Float16` and that contains `Float`.
 _TYPE_WORDS: dict[Precision, tuple[str, ...]] = {
     "bf16": ("bfloat16", "bf16"),
@@ -30,26 +36,63 @@ class Kernel:
     inputs: frozenset[Precision]
     """The floating-point and quantised types among its inputs. Indices and masks are left out."""
     outputs: frozenset[Precision]
+    untyped: bool = False
+    """Whether the inspector withheld a type, as TensorRT 8 does for dynamic shapes."""
+    ends: tuple[str, ...] = ()
+    """Of a fused region: the first and the last node, as far as its name gives them."""
 
     @property
     def types(self) -> frozenset[Precision]:
         return self.inputs | self.outputs
 
+    @property
+    def on_dla(self) -> bool:
+        return self.kind == "dla"
 
-def read_kernels(inspector: Mapping[str, Any]) -> list[Kernel]:
-    """An engine built without detailed verbosity lists only names, which give kernels of no type."""
+    @property
+    def opaque(self) -> bool:
+        """TensorRT 8 lists all that its compiler built as one layer, and every release does so for a DLA."""
+        return self.on_dla or self.kind == "myelin" or self.name.startswith("{ForeignNode")
+
+    @property
+    def only_copies(self) -> bool:
+        """Such a kernel is exact in any type, and TensorRT moves it across Casts freely."""
+        return self.kind in _COPYING_KINDS or bool(_COPIES.match(self.name))
+
+
+def read_kernels(inspector: Mapping[str, Any], names: Mapping[str, str] | None = None) -> list[Kernel]:
+    """`names` has the nodes of the built graph, each with the name to report it under.
+
+    An engine built without detailed verbosity lists only names, which give kernels of no type.
+    """
     listed = inspector.get("Layers", [])
-    layers: list[Any] = [{"Name": layer} if isinstance(layer, str) else layer for layer in listed]
-    return [
-        Kernel(
-            name=layer.get("Name", ""),
-            kind=layer.get("LayerType", "").lower(),
-            nodes=tuple(tagged_nodes(layer.get("Metadata", ""))),
-            inputs=_types(layer.get("Inputs", [])),
-            outputs=_types(layer.get("Outputs", [])),
-        )
-        for layer in layers
-    ]
+    return [_kernel({"Name": layer} if isinstance(layer, str) else layer, names or {}) for layer in listed]
+
+
+def _kernel(layer: Mapping[str, Any], names: Mapping[str, str]) -> Kernel:
+    name, inputs, outputs = layer.get("Name", ""), layer.get("Inputs", []), layer.get("Outputs", [])
+    region = _REGION.fullmatch(name)
+    nodes = tagged_nodes(layer.get("Metadata", "")) or ([] if region else _named(name, names))
+    ends = [node for end in region[1].split("...") for node in _named(end, names)] if region else []
+    return Kernel(
+        name=name,
+        kind=layer.get("LayerType", "").lower(),
+        nodes=tuple(dict.fromkeys(names.get(node, node) for node in nodes)),
+        inputs=_types(inputs),
+        outputs=_types(outputs),
+        untyped="Outputs" not in layer or any(_type_text(each).startswith("N/A") for each in (*inputs, *outputs)),
+        ends=tuple(names[node] for node in ends),
+    )
+
+
+def _named(kernel: str, names: Mapping[str, str]) -> list[str]:
+    """TensorRT 8.5 has no tags. A copy that it adds is named after a kernel whose nodes it does not hold."""
+    if kernel in names:
+        return [kernel]
+    if kernel.startswith("Reformatting CopyNode"):
+        return []
+    parts = (re.sub(r"^(PWN\(|2-layer MLP: )+", "", part) for part in _JOINTS.split(kernel))
+    return [node for part in parts for node in dict.fromkeys((part, part.rstrip(")"))) if node in names]
 
 
 def tagged_nodes(metadata: str) -> list[str]:
@@ -57,9 +100,12 @@ def tagged_nodes(metadata: str) -> list[str]:
     return list(dict.fromkeys(filter(None, _TAG.findall(metadata))))
 
 
+def _type_text(tensor: Mapping[str, Any]) -> str:
+    return str(tensor.get("Datatype") or tensor.get("Format/Datatype", ""))
+
+
 def _types(tensors: list[dict[str, Any]]) -> frozenset[Precision]:
-    texts = (tensor.get("Datatype") or tensor.get("Format/Datatype", "") for tensor in tensors)
-    return frozenset(filter(None, map(_precision, texts)))
+    return frozenset(filter(None, (_precision(_type_text(tensor)) for tensor in tensors)))
 
 
 def _precision(text: str) -> Precision | None:

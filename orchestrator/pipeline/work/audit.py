@@ -4,11 +4,11 @@ import json
 
 from orchestrator.engine.audit import audit_engine
 from orchestrator.graph.plan import Plan
-from orchestrator.pipeline.stages.audit import Result
+from orchestrator.pipeline.stages.audit import Params, Result
 from orchestrator.pipeline.task import Job
 
 
-def run(job: Job[None]) -> Result:
+def run(job: Job[Params]) -> Result:
     plan = Plan.load(job.files["plan"])
     default = plan.policy.default
     found, findings = audit_engine(
@@ -18,5 +18,7 @@ def run(job: Job[None]) -> Result:
         default=None if default in ("fp32", "as-is") else default,
         weak=plan.policy.weak,
         renamed=plan.fused,
+        aliases=job.params.aliases,
+        dla=[name for name, choice in plan.nodes.items() if choice.heavy] if plan.policy.dla else None,
     )
     return Result(audit=found, findings=findings)

@@ -15,7 +15,7 @@ from orchestrator.graph.quantise.scales import Scales, calibration_cache_text
 from orchestrator.interop import polygraphy
 from orchestrator.interop.bundle import Order, write_bundle
 from orchestrator.interop.releases import cache_number, release_of
-from orchestrator.interop.triton import write_repository
+from orchestrator.interop.triton import server_settings, write_repository
 from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.cache.digests import changed_error, hash_file
 from orchestrator.pipeline.cache.files import writing_to
@@ -23,6 +23,8 @@ from orchestrator.pipeline.options import Options
 from orchestrator.pipeline.order import run_until
 from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, LEDGER, NAMES
 from orchestrator.pipeline.ownership.reads import Reads, Watching, named_files
+from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.proof import bundle_facts
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.scheduler import Workspace
@@ -63,12 +65,16 @@ class Exported:
 def export_files(kind: str, request: Request) -> Exported:
     """Everything is written aside first, so that a failure leaves the folder as it was."""
     loaded = _one_row(request)
-    folder = request.folder or Path(f"{scope_of(loaded).replace('/', '-')}-{kind}")
+    folder = _folder(kind, request, loaded)
     parent = next(each for each in (folder.absolute(), *folder.absolute().parents) if os.path.exists(each))  # noqa: PTH110
     with writing_to(folder, "--output"), tempfile.TemporaryDirectory(prefix=".export-", dir=parent) as scratch:
         exported = _WRITERS[kind](request, loaded, Path(scratch))
         _move_in(Path(scratch), folder, loaded, request)
     return replace(exported, folder=folder)
+
+
+def _folder(kind: str, request: Request, loaded: LoadedRecipe) -> Path:
+    return request.folder or Path(f"{scope_of(loaded).replace('/', '-')}-{kind}")
 
 
 def _one_row(request: Request, *more: str) -> LoadedRecipe:
@@ -140,18 +146,20 @@ def _triton(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         cause = skipped[0] if skipped and report.verdict == "unverified" else headline(report)
         message = f"{report.name} has no accepted engine: its verdict is {report.verdict}. {cause}"
         raise _refusal(message, "`trt-recipe run` shows the details.", report.exit_code or InputError.exit_code)
-    plan = write_repository(report, out)
+    builder = loaded.recipe.builder
+    plan = write_repository(report, out, builder.dla.core if builder.dla else None)
     if hash_file(plan) != report.hashes["engine"]:
         raise changed_error(Path(report.artifacts.engine))
-    findings = []
+    plugins = [resolve(loaded.base, name) for name in builder.plugins]
+    command, findings = server_settings(report, plugins, out, _folder("triton", request, loaded))
     if report.verdict != "pass":
         message = f"The engine was accepted unverified, under `evidence: best-available`. Evidence: {evidence(report)}"
         findings.append(Finding(code="unverified-engine", message=message, fix="Run the recipe on the target."))
     if report.toolchain.runtime != "tensorrt":
         message = "The engine is TensorRT-RTX's, and Triton's `tensorrt_plan` backend is built on TensorRT."
         findings.append(Finding(code="rtx-engine", message=message, fix="Set `target.runtime: tensorrt`."))
-    flag = " --backend-config=tensorrt,version-compatible=true" if report.toolchain.version_compatible else ""
-    return Exported(findings=findings, steps=[f"Serve it with: tritonserver --model-repository=<that folder>{flag}"])
+    release = f"TensorRT {report.toolchain.runtime_version}"
+    return Exported(findings=findings, steps=[f"Serve it, on a Triton that is built with {release}, by: {command}"])
 
 
 def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
@@ -164,7 +172,8 @@ def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         raise InputError(message, "Export on a machine with a GPU, or set `reference.model`.")
     graph = attempt.graph
     assert graph is not None
-    shutil.copytree(graph.entry.folder / "graph", out, copy_function=shutil.copyfile, dirs_exist_ok=True)
+    source = graph.entry.folder / ("graph" if context.setup.weak else graph.result.parsed)
+    shutil.copytree(source, out, copy_function=shutil.copyfile, dirs_exist_ok=True)
     polygraphy.write_inputs(samples.folder.path, out / "inputs.json")
     polygraphy.write_results(reference.path, out / "outputs.json", REFERENCE_RUNNER)
     step = f"In that folder: {polygraphy.run_command(context.inputs.profiles, 'results.json')}"
@@ -190,7 +199,7 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     samples, weak, builder = context.inputs.samples("validation"), context.setup.weak, attempt.recipe.builder
     order = Order(
         release=release,
-        model=graph.entry.folder / ("network" if weak else "graph") / MODEL_FILE,
+        model=_parsed(graph),
         interface=context.inputs.interface,
         allowed=graph.result.types if weak else None,
         pins=graph.result.pins,
@@ -199,10 +208,17 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         profiles=context.inputs.profiles,
         samples=samples.folder.path,
         index=samples.contents,
+        facts={"tensorrt": ".".join(version.split(".")[:3]), **bundle_facts(context, graph)},
+        probes=(probes.folder.path, probes.contents) if (probes := context.inputs.probes) else None,
+        fp32_model=_parsed(context.plans.uniform("fp32")) if attempt.recipe.acceptance.min_speedup else None,
     )
     findings = _relevant(attempt.findings) + write_bundle(order, out)
     step = f"Copy it to the device with TensorRT {version}, run `sh run.sh`, and copy outputs/ back into it."
     return Exported(findings=findings, steps=[step], outputs="outputs", settings=settings)
+
+
+def _parsed(graph: Graph) -> Path:
+    return graph.entry.folder / graph.result.parsed / MODEL_FILE
 
 
 def _calibration_cache(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:

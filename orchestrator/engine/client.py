@@ -19,9 +19,9 @@ __all__ = ["build_engine", "check_loads", "run_engine", "stop_children", "time_e
 def build_engine(job: BuildJob, progress: Progress = silent, launch: Launch | None = None) -> BuildResult:
     """Write `model.engine` and `build.log`. Raises EngineError, or InputError for an option that cannot be met."""
     if job.options.typing == "weak":
-        from orchestrator.engine.wiring import node_outputs
+        from orchestrator.engine.wiring import weak_typing_fields
 
-        job = job.model_copy(update={"nodes": node_outputs(job.onnx)})
+        job = job.model_copy(update=weak_typing_fields(job.onnx))
     outcome = (launch or launch_here)("build", job, job.folder / "build.log", job.timeout, progress)
     if outcome.result is None:
         (job.folder / "model.engine").unlink(missing_ok=True)

@@ -73,7 +73,11 @@ class BuildJob(Job):
     timing_cache: Path | None = None
     timeout: float = 7200
     nodes: dict[str, list[str]] = {}
-    """The outputs of each node. `build_engine` fills it in for weak typing."""
+    """The outputs of each node. `build_engine` fills it in for weak typing, as it does the next two."""
+    quantised: list[str] = []
+    """The nodes whose type the graph's Q/DQ nodes decide, which take no pin."""
+    scales: str = ""
+    """For INT8 on a DLA: the lines of a calibration cache."""
 
     def caches(self) -> list[Path]:
         return [self.timing_cache] if self.timing_cache else []

@@ -1,21 +1,24 @@
 """Writes a Triton model repository."""
 
+import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from orchestrator.core.errors import InputError
+from orchestrator.core.findings import Finding, listing
 from orchestrator.core.report import Report
 from orchestrator.core.tensors import Profile, TensorSpec
 from orchestrator.graph.files import load_model
 from orchestrator.interop.bindings import Bindings, bindings_of
+from orchestrator.interop.plugins import copy_plugins, waits_to_be_asked
 
 _TYPES = {"float32": "FP32", "float16": "FP16", "bfloat16": "BF16"} | {
     name: name.upper() for name in ("bool", "int8", "uint8", "int32", "int64")
 }
 
 
-def write_repository(report: Report, folder: Path) -> Path:
+def write_repository(report: Report, folder: Path, dla_core: int | None = None) -> Path:
     """From the report of an accepted engine. Returns the plan's path; the report lies beside it, for `verify`."""
     files, tools = report.artifacts, report.toolchain
     assert files.engine and files.onnx and report.interface
@@ -23,13 +26,14 @@ def write_repository(report: Report, folder: Path) -> Path:
     bindings = bindings_of(load_model(Path(files.onnx)), report.interface, int64=int64)
     plan = folder / report.name / "1" / "model.plan"
     plan.parent.mkdir(parents=True)
-    (folder / report.name / "config.pbtxt").write_bytes(config_text(report.name, bindings, report.profiles).encode())
+    text = config_text(report.name, bindings, report.profiles, dla_core)
+    (folder / report.name / "config.pbtxt").write_bytes(text.encode())
     shutil.copyfile(files.engine, plan)
     report.save(plan.with_name("report.json"))
     return plan
 
 
-def config_text(name: str, bindings: Bindings, profiles: Sequence[Profile]) -> str:
+def config_text(name: str, bindings: Bindings, profiles: Sequence[Profile], dla_core: int | None = None) -> str:
     batch = _max_batch(bindings, profiles)
     lines = [f"name: {_quoted(name)}", 'platform: "tensorrt_plan"', f"max_batch_size: {batch}"]
     for role, specs in (("input", bindings.inputs), ("output", bindings.outputs)):
@@ -37,10 +41,25 @@ def config_text(name: str, bindings: Bindings, profiles: Sequence[Profile]) -> s
             shaping = role == "input" and spec.name in bindings.shape_tensors
             fields = [*_fields(spec, batched=batch > 0), *(["is_shape_tensor: true"] if shaping else [])]
             lines += [f"{role} {{", *(f"  {field}" for field in fields), "}"]
-    if len(profiles) > 1:  # Triton would use only the first.
-        numbers = ", ".join(f'"{number}"' for number in range(len(profiles)))
-        lines += ["instance_group {", "  kind: KIND_GPU", f"  profile: [{numbers}]", "}"]
+    numbers = ", ".join(f'"{number}"' for number in range(len(profiles)))
+    group = [f"  profile: [{numbers}]"] if len(profiles) > 1 else []  # Triton would use only the first.
+    group += [] if dla_core is None else [f"  secondary_devices {{ kind: KIND_NVDLA device_id: {dla_core} }}"]
+    lines += ["instance_group {", "  kind: KIND_GPU", *group, "}"] if group else []
     return "\n".join(lines) + "\n"
+
+
+def server_settings(report: Report, plugins: Sequence[Path], folder: Path, served: Path) -> tuple[str, list[Finding]]:
+    """Copies the plugins into `folder`, and returns the command that serves it once it lies at `served`."""
+    words = ["tritonserver", f"--model-repository={served}"]
+    words += ["--backend-config=tensorrt,version-compatible=true"] if report.toolchain.version_compatible else []
+    copies = [str(served / report.name / name) for name in copy_plugins(plugins, folder / report.name)]
+    words += [f"--backend-config=tensorrt,plugins={';'.join(copies)}"] if copies else []
+    findings = []
+    if asked := [path.name for path in plugins if waits_to_be_asked(path, (10, 0))]:
+        message = f"Triton only opens plugin libraries, and {listing(asked)} may wait to be asked for its plugins."
+        fix = "If Triton cannot load the engine, register them with REGISTER_TENSORRT_PLUGIN too."
+        findings.append(Finding(code="triton-plugin", message=message, fix=fix))
+    return shlex.join(words), findings
 
 
 def _max_batch(bindings: Bindings, profiles: Sequence[Profile]) -> int:

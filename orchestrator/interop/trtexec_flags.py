@@ -1,11 +1,12 @@
 """The trtexec flags that mean what a recipe means, for one release."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import Precision, Span
+from orchestrator.graph.dataflow import reads_quantised
 from orchestrator.interop.releases import Release
 from orchestrator.recipe.model import Builder
 
@@ -36,7 +37,7 @@ def typing_flags(release: Release, allowed: Sequence[Precision] | None) -> list[
     return [f"--{precision}" for precision in allowed if precision != "fp32"]
 
 
-def pin_flags(model: ir.Model, pins: Mapping[str, Precision]) -> list[str]:
+def pin_flags(model: ir.Model, pins: Mapping[str, Precision], *, dla: bool = False) -> list[str]:
     """By exact names, the one form that every release takes. Nodes whose names trtexec cannot take are renamed."""
     nodes = {node: pin for node in model.graph.all_nodes() if (pin := pins.get(str(node.name))) and _takes_a_pin(node)}
     crowded = sum(len(str(node.name).encode()) + 8 for node in nodes) > _LONGEST_ARGUMENT
@@ -50,7 +51,9 @@ def pin_flags(model: ir.Model, pins: Mapping[str, Precision]) -> list[str]:
     if len(computing.encode()) > _LONGEST_ARGUMENT:
         message = f"{len(nodes):,} layer constraints do not fit on trtexec's command line."
         raise InputError(message, "Pin fewer nodes, or use TensorRT 10 or later with `mode: strongly-typed`.")
-    flags = ["--precisionConstraints=obey", f"--layerPrecisions={computing}"] if computing else []
+    # For a DLA trtexec sets `prefer` itself, and TensorRT refuses that beside `obey`.
+    strictness = f"--precisionConstraints={'prefer' if dla else 'obey'}"
+    flags = [strictness, f"--layerPrecisions={computing}"] if computing else []
     return flags + ([f"--layerOutputTypes={storing}"] if storing else [])
 
 
@@ -74,9 +77,12 @@ def builder_flags(release: Release, builder: Builder) -> Iterator[str]:
     yield "--buildOnly" if release < (8, 6) else "--skipInference"
 
 
-def shared_flags(release: Release, builder: Builder, plugins: Sequence[str]) -> Iterator[str]:
-    """Those that both building and running need."""
-    yield from (f"--{'plugins' if release < (8, 6) else 'staticPlugins'}={path}" for path in plugins)
+def shared_flags(
+    release: Release, builder: Builder, plugins: Sequence[str], asked: Container[str] = ()
+) -> Iterator[str]:
+    """Those that both building and running need. `asked` are the plugins that register nothing when they are opened."""
+    opening = "plugins" if release < (8, 6) else "staticPlugins"
+    yield from (f"--{'dynamicPlugins' if path in asked else opening}={path}" for path in plugins)
     if builder.dla:
         yield f"--useDLACore={builder.dla.core}"
     if builder.version_compatible:
@@ -84,10 +90,21 @@ def shared_flags(release: Release, builder: Builder, plugins: Sequence[str]) -> 
         yield "--versionCompatible"
 
 
+def copy_flags(release: Release) -> list[str]:
+    """From 11 on, trtexec copies neither inputs nor outputs unless it is told to."""
+    return ["--includeDataTransfers"] if release >= (11, 0) else []
+
+
 def once_flags(release: Release) -> list[str]:
-    """For one inference. From 11 on, trtexec copies neither inputs nor outputs unless it is told to."""
-    flags = ["--iterations=1", "--warmUp=0", "--duration=0"]
-    return flags + (["--includeDataTransfers", "--noCudaGraph"] if release >= (11, 0) else [])
+    """For one inference."""
+    flags = ["--iterations=1", "--warmUp=0", "--duration=0", *copy_flags(release)]
+    return flags + (["--noCudaGraph"] if release >= (11, 0) else [])
+
+
+def timing_flags(release: Release, *, dla: bool) -> list[str]:
+    """With a CUDA graph, as a run times engines. That is the default from 11 on, and a DLA cannot be captured."""
+    graph = (["--noCudaGraph"] if dla else []) if release >= (11, 0) else [] if dla else ["--useCudaGraph"]
+    return ["--warmUp=200", "--iterations=15", "--duration=1", *graph]
 
 
 def _require(release: Release, first: Release, key: str) -> None:
@@ -98,6 +115,8 @@ def _require(release: Release, first: Release, key: str) -> None:
 
 def _takes_a_pin(node: ir.Node) -> bool:
     """trtexec pins an exact name unchecked, and TensorRT rejects a float type on a layer that converts or counts."""
+    if reads_quantised(node):  # Its Q/DQ nodes decide its type.
+        return False
     return node.op_type not in _CONVERTERS and any(map(_is_float, (*node.inputs, *node.outputs)))
 
 

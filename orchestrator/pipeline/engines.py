@@ -42,14 +42,13 @@ class Engines:
         options = settings.model_dump(include=_SHAPING)
         if weak:
             options |= {"typing": "weak", "allowed": graph.result.types, "pins": graph.result.pins}
-        if settings.dla:
+        if settings.dla and graph.result.summary.default != "fp32":  # An FP32 engine to compare with is the GPU's.
             options |= {"dla_core": settings.dla.core, "gpu_fallback": settings.dla.gpu_fallback}
         whole = BuildOptions(
             runtime=builder.runtime.kind, capability=builder.capability, profiles=self._inputs.profiles, **options
         )
-        task = build.task(
-            stage, graph.input("network" if weak else "graph"), whole, self._machine(builder), self._at_once(builder)
-        )
+        parsed = graph.input(graph.result.parsed)
+        task = build.task(stage, parsed, whole, self._machine(builder), self._at_once(builder))
         return self._scheduler.run(task, slot)
 
     def run(

@@ -6,7 +6,7 @@ from typing import Literal
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import Finding
-from orchestrator.core.host import Host, Runtime, RuntimeKind
+from orchestrator.core.host import Device, Host, Runtime, RuntimeKind
 from orchestrator.core.tensors import Precision
 from orchestrator.engine.host import RTX_TARGETS
 from orchestrator.recipe.gpus import Gpu, check_support, default_version, find_gpu, gpu_for_capability
@@ -162,6 +162,24 @@ def _runner(recipe: Recipe, host: Host, here: Gpu | None, runtimes: Sequence[Run
 def _is_target(gpu: Gpu, here: Gpu) -> bool:
     """A Jetson reports only its chip's name, whichever module it is."""
     return gpu.capability == here.capability and (gpu.name == here.name or gpu.name.startswith("sm_") or gpu.jetson)
+
+
+def off_target(recipe: Recipe, wanted: str, version: str, device: Device) -> list[Finding]:
+    """Why a bundle for the release `wanted`, run with `version` on `device`, proves nothing of the recipe's target."""
+    findings = []
+    gpu = None if recipe.target.gpu == "auto" else find_gpu(recipe.target.gpu)
+    if gpu and not _is_target(gpu, gpu_for_capability(device.capability, device.name)):
+        findings.append(_other_gpu(gpu, device.name))
+    kind, stated = _wanted(recipe)
+    if kind == "tensorrt-rtx" or not _matches(version, stated):
+        wanted = _title(kind, stated)
+    elif not _matches(version, wanted):
+        wanted = _title("tensorrt", wanted)
+    else:
+        return findings
+    fix = f"Export the bundle with `--tensorrt {version}`, or run it with the target's trtexec."
+    message = f"The engine is from TensorRT {version}, and the target is {wanted}, so it is not accepted."
+    return [*findings, Finding(code="other-release", message=message, fix=fix)]
 
 
 def _title(kind: RuntimeKind | None, version: str | None) -> str:

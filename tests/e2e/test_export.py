@@ -33,12 +33,13 @@ schema = SimpleNamespace(**runpy.run_path(str(Path(tritonclient.__file__).with_n
 XAVIER = {"gpu": "xavier-nx"}
 
 
-def on_device(bundle, version):
+def on_device(bundle, version, **settings):
     """Returns the flags that the engine was built with."""
     program = bundle.parent / "trtexec"
     program.write_text(f'#!/bin/sh\nexec {shlex.join([sys.executable, str(MOCK)])} "$@"\n')
     program.chmod(0o755)
     env = os.environ | {"TRTEXEC": "./trtexec", "MOCK_VERSION": version}
+    env |= {f"MOCK_{name.upper()}": value for name, value in settings.items()}
     done = subprocess.run(["sh", bundle / "run.sh"], env=env, capture_output=True, text=True, check=False)
     engines = sorted(bundle.glob("*.engine"))
     return json.loads(engines[0].read_text()) if done.returncode == 0 else done.stderr
@@ -59,8 +60,8 @@ def test_a_bundle_for_xavier_carries_the_locked_plan(tmp_path, cli):
     assert {"fp16", "buildOnly"} <= flags.keys() and flags["precisionConstraints"] == "obey"
     assert "node_big:fp32" in flags["layerPrecisions"] and flags["layerOutputTypes"] == flags["layerPrecisions"]
     assert flags["memPoolSize"] == "workspace:2048"
-    assert outcome(judged(cli, done)) == ("pass", "imported", 0)
-    first, second = sorted((tmp_path / "my bundle/outputs").iterdir())
+    assert outcome(judged(cli, done)) == ("pass", "engine", 0)
+    first, second = sorted((tmp_path / "my bundle/outputs").glob("*.json"))
     second.write_bytes(first.read_bytes())
     assert outcome(judged(cli, done)) == ("fail", "imported", 1)
     assert "Unknown option" in on_device(tmp_path / "my bundle", "11")
@@ -82,7 +83,7 @@ def test_dynamic_integer_and_shape_inputs_with_odd_names(tmp_path, cli, version,
     flags = on_device(tmp_path / "tiny-bundle", version)
     assert flag in flags and ("layerPrecisions" in flags) == (version == "8.5")
     assert flags["maxShapes"] == f"'{name}':6,size:2x12" and not list(tmp_path.rglob("hit"))
-    assert outcome(judged(cli, done)) == ("pass", "imported", 0)
+    assert outcome(judged(cli, done)) == ("pass", "engine", 0)
 
 
 def test_pins_skip_what_holds_no_floats_and_fit_a_command_line():

@@ -83,7 +83,7 @@ def stand_in(monkeypatch, folder, version, **settings):
     for name, value in {"version": version, "record": folder / "calls.jsonl", "bus": worker, **settings}.items():
         monkeypatch.setenv(f"STANDIN_{name.upper()}", str(value))
     runtime = "tensorrt-rtx" if version.startswith("rtx") else "tensorrt"
-    return Bench(folder, runtime, typing="weak" if version == "8.6" else "strong")
+    return Bench(folder, runtime, typing="weak" if version[0] == "8" else "strong")
 
 
 def recorded(folder):

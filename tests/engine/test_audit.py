@@ -112,3 +112,61 @@ def test_real_inspector_output(path):
     result, _ = audit_engine(inspector, {"rule": {node: wanted}}, plan=plan, default=None, weak=False, renamed={})
     assert result.overrides[0].status == status
     assert result.kernels == len(read_kernels(inspector)) > 0
+
+
+def untagged(name, kind="CaskConvolution", types=PROSE_HALF):
+    """As TensorRT 8.5 lists it."""
+    return {key: value for key, value in kernel(name, kind, types, types, "").items() if key != "Metadata"}
+
+
+@pytest.mark.parametrize(
+    ("layer", "status"),
+    [
+        (untagged("it", types=PROSE_FLOAT), "honoured"),
+        (untagged("w + it + (Unnamed Layer* 3) [ElementWise]"), "violated"),
+        (untagged("PWN(PWN(other), it)"), "violated"),
+        (untagged("other || it"), "violated"),
+        (untagged("it + PWN(low)"), "not-observable"),
+        (untagged("it_2 + split"), "not-observable"),
+        (untagged("w + quantise + it", types="Row major Int8 format"), "not-observable"),
+        (untagged("Reformatting CopyNode for Input Tensor 0 to other + it", "Reformat"), "not-observable"),
+        (untagged("{ForeignNode[it...low]}", "Myelin", PROSE_FLOAT), "not-observable"),
+    ],
+)
+def test_without_tags_a_kernels_name_tells_its_nodes(layer, status):
+    assert audit(layer, weak=True)[0].overrides[0].status == status
+
+
+@pytest.mark.parametrize(
+    ("layer", "code"),
+    [
+        (untagged("{ForeignNode[a...b]}", "Myelin", PROSE_FLOAT), "low-precision-not-observable"),
+        (untagged("{ForeignNode[a...b]}", "DLA", PROSE_FLOAT), "low-precision-not-observable"),
+        (untagged("__myl_AddMul_myl0_1", "kgen", "Float"), "low-precision-not-observable"),
+        (untagged("low", types="N/A due to dynamic shapes"), "low-precision-not-observable"),
+        (untagged("__myl_Move_myl0_1", "kgen", "Float"), "no-low-precision"),
+        (untagged("low", types=PROSE_FLOAT), "no-low-precision"),
+    ],
+)
+def test_a_kernel_that_tells_nothing_may_hide_fp16(layer, code):
+    assert audit(untagged("it", types=PROSE_FLOAT), layer, weak=True, default="fp16")[1][-1].code == code
+
+
+ON_DLA = untagged("{ForeignNode[a...b]}", "DLA")
+
+
+@pytest.mark.parametrize(
+    ("layers", "found"),
+    [
+        ([untagged("x to nvm", "Reformat"), ON_DLA], ("dla-share", "info", 1, [])),
+        ([ON_DLA, untagged("d")], ("dla-share", "info", 0.75, ["d"])),
+        ([ON_DLA, untagged("a")], ("dla-share", "warning", 0.75, ["a"])),
+        ([ON_DLA, untagged("{ForeignNode[b...d]}", "Myelin")], ("dla-share", "warning", 0.25, ["b", "c", "d"])),
+        ([untagged("{ForeignNode[a...d]}", "Myelin")], ("dla-unused", "error", 0, [])),
+        (["a + b"], ("dla-not-observable", "warning", None, [])),
+    ],
+)
+def test_how_much_runs_on_the_dla(layers, found):
+    plan = dict.fromkeys("abcd", "fp16")
+    _, [each] = audit_engine({"Layers": layers}, {}, plan=plan, default=None, weak=True, renamed={}, dla=["a"])
+    assert (each.code, each.severity, each.value, each.nodes) == found

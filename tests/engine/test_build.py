@@ -102,15 +102,17 @@ def test_int8_convolutions_build_or_are_reported_as_the_runtimes_limit(bench):
 
 
 _OWNERS = """
-import sys, tensorrt_rtx as trt
+import pathlib, sys, tensorrt_rtx as trt
 from orchestrator.engine.child.network import layers
 from orchestrator.engine.child.pins import layers_by_node
+from orchestrator.engine.wiring import weak_typing_fields
 logger = trt.Logger()
 builder = trt.Builder(logger)
 network = builder.create_network(0)
 parser = trt.OnnxParser(network, logger)
 assert parser.parse_from_file(sys.argv[1])
-owners = {layer.name: node for node, owned in layers_by_node(network, sys.argv[1]).items() for layer in owned}
+nodes = weak_typing_fields(pathlib.Path(sys.argv[1]))["nodes"]
+owners = {layer.name: node for node, owned in layers_by_node(network, nodes).items() for layer in owned}
 for layer in layers(network):
     if layer.type.name != "CONSTANT" and layer.get_output(0).dtype == trt.float32:
         print("layer", owners.get(layer.name), bool(layer.metadata))

@@ -46,7 +46,7 @@ def test_every_name_used_exists_in_the_version(monkeypatch, tmp_path, version):
     assert (tmp_path / "cache").read_bytes().startswith(b"timings" if classic else b"kernels")
 
 
-@pytest.mark.parametrize("version", ["8.6", "10.3", "10.8", "10.16"])
+@pytest.mark.parametrize("version", ["8.5", "8.6", "10.3", "10.8", "10.16"])
 def test_weak_typing_pins_precision_and_output_type_on_every_layer_of_a_node(monkeypatch, tmp_path, version):
     text = """(float[2,8] x) => (float[2,1] top, int64[2,1] index, int64[2] size, float[2] real) {
         a = Add(x, bias)  soft = Softmax(a)  free = Neg(soft)  top, index = TopK(free, k)
@@ -59,12 +59,15 @@ def test_weak_typing_pins_precision_and_output_type_on_every_layer_of_a_node(mon
     assert dict(calls(tmp_path, "layer.precision")) == wanted
     assert set(calls(tmp_path, "set_output_type")) == {(layer, 0, dtype) for layer, dtype in wanted.items()}
     assert calls(tmp_path, "set_flag") == [("FP16",), ("INT8",), ("OBEY_PRECISION_CONSTRAINTS",)]
-    assert calls(tmp_path, "create_network") == [("EXPLICIT_BATCH",) if version == "8.6" else ()]
+    assert calls(tmp_path, "create_network") == [("EXPLICIT_BATCH",) if version[0] == "8" else ()]
 
 
 @pytest.mark.parametrize(
     ("version", "options", "lacking"),
     [
+        ("8.5", {"optimization_level": 3}, "optimisation level"),
+        ("8.5", {"version_compatible": True}, "version-compatible"),
+        ("8.5", {"hardware_compatibility": "ampere-plus"}, "hardware compatibility"),
         ("8.6", {"typing": "strong"}, "strong typing"),
         ("8.6", {"allowed": ["bf16"]}, "BF16"),
         ("8.6", {"allowed": ["fp8"]}, "FP8"),

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from orchestrator.core.errors import EngineError
 from orchestrator.engine.child.adapter import Adapter
 from orchestrator.engine.child.backends import find_gpu
+from orchestrator.engine.child.calibrator import use_scales
 from orchestrator.engine.child.channel import Channel
 from orchestrator.engine.child.failures import build_error
 from orchestrator.engine.child.gpu import Gpu
@@ -64,7 +65,9 @@ def _build_plan(adapter: Adapter, job: BuildJob, target: Any) -> tuple[Any, list
     _parser = parse(adapter, network, job)
     add_profiles(builder, network, config, options.profiles)
     if options.typing == "weak":
-        channel.log(f"Pinned {pin_layers(adapter, network, job.nodes, options.pins)} layers")
+        pins = {node: pin for node, pin in options.pins.items() if node not in job.quantised}
+        channel.log(f"Pinned {pin_layers(adapter, network, job.nodes, pins)} layers")
+    _calibrator = use_scales(adapter, config, job.scales) if job.scales else None
     # TensorRT-RTX times nothing here; its cache holds the kernels that it compiles at run time.
     timings = _TimingCache(adapter, config, job.timing_cache) if job.timing_cache and not adapter.is_rtx else None
     if hasattr(adapter.trt, "IProgressMonitor"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from orchestrator.engine.child.adapter import Adapter
@@ -14,9 +13,7 @@ _FLOAT_TYPES = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16"}
 _CONVERTERS = {"CAST", "QUANTIZE", "DEQUANTIZE"}
 
 
-def pin_layers(
-    adapter: Adapter, network: Any, nodes: Mapping[str, Sequence[str]] | Path, pins: Mapping[str, str]
-) -> int:
+def pin_layers(adapter: Adapter, network: Any, nodes: Mapping[str, Sequence[str]], pins: Mapping[str, str]) -> int:
     """Returns how many layers were pinned. INT8 and FP8 need no pins: the graph's Q/DQ nodes decide them."""
     wanted = {node: _FLOAT_TYPES[precision] for node, precision in pins.items() if precision in _FLOAT_TYPES}
     if not wanted:
@@ -34,16 +31,12 @@ def pin_layers(
     return pinned
 
 
-def layers_by_node(network: Any, nodes: Mapping[str, Sequence[str]] | Path) -> dict[str, list[Any]]:
+def layers_by_node(network: Any, nodes: Mapping[str, Sequence[str]]) -> dict[str, list[Any]]:
     """`nodes` gives each ONNX node's outputs.
 
     The parser tags only some of a node's layers, and 8.5 only names them. The others are found by walking back from
     the node's outputs to its inputs.
     """
-    if not isinstance(nodes, Mapping):
-        from orchestrator.engine.wiring import node_outputs
-
-        nodes = node_outputs(Path(nodes))
     owned: dict[str, list[Any]] = {node: [] for node in nodes}
     helpers = {}
     for layer in layers(network):

@@ -57,7 +57,7 @@ def profile(least: Shapes, usual: Shapes, greatest: Shapes) -> dict[str, Any]:
     return ranges
 
 
-def precision(draft: Draft, strong: Flag | None, *, best: Flag | None = None) -> None:
+def precision(draft: Draft, strong: Flag | None, *, best: Flag | None = None, dla: Flag | None = None) -> None:
     """The mode and default type, from the flags that both tools spell alike."""
     flags = {kind: flag for kind in ("int8", "fp8", "fp16", "bf16") if (flag := draft.switch(f"--{kind}"))}
     if strong:
@@ -67,6 +67,9 @@ def precision(draft: Draft, strong: Flag | None, *, best: Flag | None = None) ->
             draft.notes.append(f"{flag.name} did nothing beside {strong.name}. To convert, set `precision.default`.")
         return
     flags = {"int8": best, "fp16": best} | flags if best else flags
+    if dla and "fp16" not in flags:
+        flags["fp16"] = dla
+        draft.notes.append("A DLA has no FP32, so all that is not INT8 is FP16, with or without --fp16.")
     if not flags:
         draft.put("precision.mode", "fp32", comment="the command has no precision flag")
         return

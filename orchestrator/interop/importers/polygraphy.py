@@ -48,7 +48,7 @@ def translate(draft: Draft) -> None:
         raise InputError("Only `polygraphy run` and `polygraphy convert` can be imported.", "Give one of those.")
     draft.put("model.path", draft.path(_take_model(draft)))
     _shapes(draft)
-    common.precision(draft, draft.switch("--strongly-typed"))
+    common.precision(draft, draft.switch("--strongly-typed"), dla=draft.switch("--use-dla"))
     _pins(draft)
     _builder(draft)
     _samples(draft)

@@ -53,7 +53,7 @@ def translate(draft: Draft) -> None:
     if tool == "tensorrt_rtx":
         _rtx(draft)
     else:
-        common.precision(draft, draft.switch("--stronglyTyped"), best=draft.switch("--best"))
+        common.precision(draft, draft.switch("--stronglyTyped"), best=draft.switch("--best"), dla=_dla_core(draft))
         _pins(draft)
     _io(draft)
     _builder(draft)
@@ -61,6 +61,11 @@ def translate(draft: Draft) -> None:
     _inputs(draft)
     _accuracy(draft)
     draft.skip_the_rest(_NOT_TRANSLATED)
+
+
+def _dla_core(draft: Draft) -> Flag | None:
+    core = draft.last("--useDLACore")
+    return core if core and common.number(core, core.value) >= 0 else None
 
 
 def _items(flag: Flag) -> list[str]:
@@ -153,8 +158,8 @@ def _builder(draft: Draft) -> None:
         draft.put("builder.timing_cache", draft.path(flag.value), flag)
     if flags := draft.all("--staticPlugins", "--dynamicPlugins", "--plugins"):
         draft.put("builder.plugins", [draft.path(item) for flag in flags for item in flag.value.split(",")], *flags)
-    core, fallback = draft.last("--useDLACore"), draft.switch("--allowGPUFallback")
-    if core and common.number(core, core.value) >= 0:
+    core, fallback = _dla_core(draft), draft.switch("--allowGPUFallback")
+    if core:
         dla = {"core": common.number(core, core.value), "gpu_fallback": bool(fallback)}
         draft.put("builder.dla", dla, core, fallback)
     level, hardware = draft.last("--builderOptimizationLevel"), draft.last("--hardwareCompatibilityLevel")

@@ -133,7 +133,7 @@ class IExecutionContext(Real):
             return self._engine._logger._call("log", SEVERITY.ERROR, message)
         for name, array in self._compute().items():
             if allocator := self._allocators.get(name):
-                method, *more = ["reallocate_output"] if VERSION == "8.6" else ["reallocate_output_async", stream]
+                method, *more = ["reallocate_output"] if VERSION[0] == "8" else ["reallocate_output_async", stream]
                 self._addresses[name] = allocator._call(method, name, 0, array.nbytes, 256, *more)
                 allocator._call("notify_shape", name, list(array.shape))
             device.check(self._addresses[name], array.nbytes)

@@ -1,7 +1,8 @@
 """Confines the stand-in to one version's real names, and records what is asked of it.
 
 `surface.json` maps class -> the versions that have them -> member names, as `dir()` listed them on NVIDIA's own
-bindings: 8.6.1, 10.3.0, 10.8.0, 10.16.1, 11.4.0, and TensorRT-RTX 1.4.0 and 1.7.1.
+bindings: 8.6.1, 10.3.0, 10.8.0, 10.16.1, 11.4.0, and TensorRT-RTX 1.4.0 and 1.7.1. 8.5 is 8.6 without the names
+that NVIDIA's source added between the two.
 """
 
 import enum
@@ -12,10 +13,13 @@ from pathlib import Path
 
 VERSION = os.environ["STANDIN_VERSION"]
 RTX = VERSION.startswith("rtx")
+_LISTED = {"8.6" if VERSION == "8.5" else VERSION, "all"}
+_AFTER_8_5 = """metadata builder_optimization_level hardware_compatibility_level HardwareCompatibilityLevel load_library
+    CAST NORMALIZATION OnnxParserFlag VERSION_COMPATIBLE engine_host_code_allowed max_aux_streams num_aux_streams"""
+_LACKING = set(_AFTER_8_5.split() if VERSION == "8.5" else ())
 SURFACE = {
-    owner: {
-        name for versions, names in groups.items() if {VERSION, "all"} & set(versions.split()) for name in names.split()
-    }
+    owner: {name for versions, names in groups.items() if _LISTED & set(versions.split()) for name in names.split()}
+    - _LACKING
     for owner, groups in json.loads(Path(__file__).with_name("surface.json").read_text()).items()
 }
 

@@ -39,6 +39,9 @@ class IProgressMonitor(Callbacks): ...
 class IOutputAllocator(Callbacks): ...
 
 
+class IInt8EntropyCalibrator2(Callbacks): ...
+
+
 class IProfiler(Callbacks): ...
 
 
@@ -52,8 +55,9 @@ class ITensor(Real): ...
 class ILayer(Real):
     def __init__(self, name, kind, inputs, outputs, node=None):
         metadata = f"[ONNX Layer: {node}]" if node else ""
-        super().__init__(name=name, type=ENUMS.LayerType[kind], metadata=metadata, _inputs=inputs, _outputs=outputs)
-        self.__dict__.update(num_inputs=len(inputs), num_outputs=len(outputs))
+        kind = getattr(ENUMS.LayerType, kind, ENUMS.LayerType.IDENTITY)  # 8.5 casts with an identity layer.
+        super().__init__(name=name, type=kind, metadata=metadata, _inputs=inputs, _outputs=outputs)
+        self.__dict__.update(_node=node, num_inputs=len(inputs), num_outputs=len(outputs))
 
     def get_input(self, index):
         return self._inputs[index]
@@ -210,23 +214,27 @@ class Builder(Real):
             self._logger._call("log", SEVERITY.VERBOSE, f"--------------- Timing Runner: {layer.name} (Cask[0x8])")
         if network._model and (message := fault("build")):
             return self._logger._call("log", SEVERITY.ERROR, message)
+        if calibrator := config.__dict__.get("int8_calibrator"):
+            assert calibrator._call("get_batch", list(network._inputs)) is None
+            record("calibration", calibrator._call("read_calibration_cache").decode())
         if config._cache:
             config._cache._entries |= {layer.name.encode() for layer in network._layers}
         about = {
             "target": config._target,
             "profiles": config._profiles,
             "inputs": {tensor.name: [tensor.shape, tensor.is_shape_tensor] for tensor in network._inputs},
-            "layers": [_inspected(layer) for layer in network._layers if layer.metadata],
+            "layers": [_inspected(layer, config) for layer in network._layers if layer._node],
         }
         model = network._model.SerializeToString() if network._model else b""
         return IHostMemory(HEADER + json.dumps(about).encode() + b"\n" + model)
 
 
-def _inspected(layer):
+def _inspected(layer, config):
     key = "Datatype" if VERSION in ("11.4", "rtx-1.7") else "Format/Datatype"
     ends = {"Inputs": layer._inputs, "Outputs": layer._outputs}
     described = {end: [{key: tensor.dtype.name} for tensor in tensors if tensor] for end, tensors in ends.items()}
-    return {"Name": layer.name, "Metadata": layer.metadata, **described}
+    described |= {"LayerType": "DLA"} if "DLA_core" in config.__dict__ else {}
+    return {"Name": layer.name, **({} if VERSION == "8.5" else {"Metadata": layer.metadata}), **described}
 
 
 class IPluginRegistry(Real):

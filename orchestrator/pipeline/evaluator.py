@@ -30,7 +30,13 @@ class StageEvaluator:
             space.settings, {n: file.path for n, file in space.files.items()}, space.hints["places"]
         )
         self.samples = JudgedSamples(
-            samples.folder.path, reference.path, samples.labels, inputs.gates, inputs.loaded.base
+            samples.folder.path,
+            reference.path,
+            samples.labels,
+            inputs.gates,
+            inputs.loaded.base,
+            inputs.dataset.outputs,
+            stage == "search",
         )
         self.usual_shapes = inputs.usual_shapes
         self.errors: list[EngineError] = []
@@ -59,9 +65,9 @@ class StageEvaluator:
         return self._context.scheduler.run(task, None, using=lambda: self._tracer).result
 
     def trace(self, candidate: Candidate, index: int) -> Traced:
-        gates = self._context.inputs.gates
+        gates, labelled = self._context.inputs.gates, self._context.inputs.dataset.outputs
         params = self._params(candidate, [index])._replace(
-            thresholds={n: g if len(gates) > 1 else None for n, g in gates.items()}
+            thresholds={n: g if len(gates) + len(labelled) > 1 else None for n, g in gates.items()}, labelled=labelled
         )
         task = tracing.task(self._stage, params, self._files, self._context.inputs.metrics.base)
         return self._context.scheduler.run(task, None, using=lambda: self._tracer).result

@@ -96,7 +96,10 @@ class Tuner:
             "model": sorted(file.digest for file in self._inputs.model.files.values()),
             "precision": precision,
             "samples": [settings, split and split.model_dump(), [file.digest for file in files.values()]],
-            "thresholds": recipe.acceptance.model_dump(mode="json", exclude_defaults=True, include={"outputs"}),
+            "thresholds": recipe.acceptance.model_dump(
+                mode="json", exclude_defaults=True, include={"outputs", "dataset"}
+            ),
+            **self._inputs.dataset.fingerprint(),
         }
         return {name: digest_json(part)[:16] for name, part in parts.items()}
 
@@ -109,6 +112,7 @@ class Tuner:
             raise InputError(message, "Search on a machine with a GPU, and commit the lock file.", code="stale-lock")
         space = context.plans.space(asked.sites(), "").plus({"ranges": context.plans.ranges(samples, asked.sites())})
         files = space.files | {"samples": samples.folder, "reference": reference} | self._inputs.metrics.scripts
+        files |= self._inputs.dataset.search_files()
         engines = None
         if runner:
             files |= context.engines.plugins
@@ -120,7 +124,7 @@ class Tuner:
         params = search.Params(
             space.settings, self._inputs.gates, settings.budget, asked, settings.rewrites == "auto", last, engines
         )
-        task = search.task(params, files, self._inputs.metrics.base)
+        task = search.task(params._replace(dataset=self._inputs.dataset.gates), files, self._inputs.metrics.base)
         return self._scheduler.run(
             task, "", force=force, using=lambda: context.evaluator("search", space, samples, reference)
         )

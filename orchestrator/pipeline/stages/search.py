@@ -1,6 +1,6 @@
 """Searches for the plan. It drives the other stages through an evaluator."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ from orchestrator.core.report import Candidate
 from orchestrator.core.tensors import Profile
 from orchestrator.pipeline.stages.space import Settings
 from orchestrator.pipeline.task import Input, Notes, Task
-from orchestrator.recipe.acceptance import OutputGate
+from orchestrator.recipe.acceptance import DatasetGate, OutputGate
 from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.model import SearchBudget
 
@@ -34,6 +34,7 @@ class Params(NamedTuple):
     """Whether to try the others."""
     last: LockedPlan
     engines: OnEngines | None
+    dataset: Sequence[DatasetGate] = ()
 
 
 class Result(Notes):

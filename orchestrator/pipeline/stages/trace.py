@@ -1,6 +1,6 @@
 """Emulates a candidate on a few samples, for the search and the diagnosis."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +21,8 @@ class Params(NamedTuple):
     indices: list[int]
     thresholds: dict[str, OutputGate | None]
     """They only weigh outputs against each other, so a single output's are left out."""
+    labelled: Sequence[str] = ()
+    """The outputs that `acceptance.dataset` judges."""
 
 
 def screen(stage: str, params: Params, files: Mapping[str, Input], base: Path | None) -> Task[Comparison]:

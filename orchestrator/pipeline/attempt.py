@@ -62,11 +62,11 @@ class Attempt:
     def prepare(self) -> None:
         setup, inputs = self.context.setup, self.context.inputs
         self.fields["toolchain"] = self._toolchain()
-        if setup.builder is None and self.options.executor == "ray":
+        if setup.builder is None and self.options.executor != "local":
             cause = next(finding for finding in setup.findings if finding.code == "build-skipped")
             raise InputError(
                 f"No worker can build for this target. {cause.message.partition('. The typed')[0]}.",
-                "Add a node with that GPU and TensorRT, or run without `--executor ray` to emulate.",
+                "Use a machine with that GPU and TensorRT (`doctor` takes `--executor` too), or emulate without it.",
                 code="no-worker",
             )
         self.findings += [] if self.options.outputs else setup.findings

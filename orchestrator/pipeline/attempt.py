@@ -76,14 +76,16 @@ class Attempt:
 
     def check_rules(self) -> None:
         self.context.plans.check_overrides()
-        _ = self.context.inputs.metrics
+        self.context.inputs.check_names()
 
     def load_samples(self) -> None:
         inputs = self.context.inputs
         self.fields["profiles"] = inputs.profiles
         self.hashes["calibration"] = inputs.samples("calibration").folder.digest
         self.hashes["validation"] = inputs.samples("validation").folder.digest
-        self.findings += sample_findings(self.context) + ungated_outputs(inputs.gates, inputs.interface)
+        self.findings += sample_findings(self.context)
+        self.findings += ungated_outputs(inputs.gates, inputs.interface, inputs.dataset.outputs)
+        inputs.dataset.labels("validation")
 
     def run_reference(self) -> None:
         self.context.outputs.reference(self.context.inputs.samples("validation"))
@@ -127,6 +129,7 @@ class Attempt:
         if comparison := measured.comparison:
             metrics = {name: error.metrics for name, error in comparison.outputs.items()}
             self.fields |= {"outputs": metrics, "output_details": comparison.outputs, "samples": comparison.samples}
+            self.fields["dataset"] = comparison.dataset
             self.findings += thin_evidence(context.inputs.gates, comparison)
         if (ran := measured.ran) and (device := context.setup.host.device):
             self.fields["device_memory_bytes"] = ran.device_memory_bytes

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from orchestrator.core.report import Verdict
 from orchestrator.pipeline.attempt import Attempt
+from orchestrator.pipeline.origins import name_modules
 
 
 class Stage(NamedTuple):
@@ -53,6 +54,7 @@ DECIDING = (
 EXPLAINING = (
     Stage("diagnose", Attempt.diagnose, _explains, forecast=False),
     Stage("ranges", Attempt.check_ranges, _may_overflow),
+    Stage("modules", name_modules, forecast=False),
 )
 """These come after the verdict, and cannot change it."""
 

@@ -135,7 +135,9 @@ class Row:
             }
         if attempt and attempt.engine:
             accepted = code == 0 and goal != "build"
-            name = ENGINE if accepted else "unverified.engine" if verdict == "unverified" else "rejected.engine"
+            # A fault in the user's input, such as in their own metric, says nothing against the engine.
+            unjudged = verdict == "unverified" or code == InputError.exit_code
+            name = ENGINE if accepted else "unverified.engine" if unjudged else "rejected.engine"
             files |= {name: attempt.engine.input("model.engine"), "build.log": attempt.engine.input("build.log")}
         self.findings += self._workspace.cache.take_findings()
         published: dict[str, Input | bytes] = {**files, **self._files}

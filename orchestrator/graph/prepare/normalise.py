@@ -17,6 +17,7 @@ from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.graph import onnx_api
 from orchestrator.graph.blocks.find import find_blocks
 from orchestrator.graph.files import load_model, root_cause
+from orchestrator.graph.modules import with_modules
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
 from orchestrator.graph.prepare.functions import inline_functions
@@ -64,7 +65,8 @@ def _prepare(model: ir.Model, label: str, opset: int) -> Prepared:
         model.opset_imports.setdefault(node.domain, 1)
     model.graph.name = model.graph.name or "main"
     model.graph.sort()
-    users = [_info(node, aliases) for node in model.graph.all_nodes()]
+    nodes = list(model.graph.all_nodes())
+    users = with_modules([_info(node, aliases) for node in nodes], nodes)
     _tidy(model)
     findings = infer_all_types(model)
     onnx_api.check(model)

@@ -39,13 +39,16 @@ def export(
     settings: flags.Settings = None,
     locked: flags.Locked = False,
     no_code: flags.NoCode = False,
+    executor: flags.Executor = "local",
 ) -> None:
     """Write a Triton repository, Polygraphy's files, a trtexec bundle or a calibration cache."""
     from orchestrator.commands.export import Request, export_files
 
     if tensorrt and kind in (Kind.triton, Kind.polygraphy):
         raise InputError(f"--tensorrt has no meaning for `export {kind.value}`.", "Use --set target.version=...")
-    options = Options(artifacts=artifacts, settings=settings or (), locked=locked, no_code=no_code)
+    if executor != "local" and kind != Kind.triton:
+        raise InputError(f"`export {kind.value}` builds no engine, so it takes no --executor.", "Leave the flag out.")
+    options = Options(artifacts=artifacts, settings=settings or (), locked=locked, no_code=no_code, executor=executor)
     with live_progress() as progress:
         done = export_files(kind.value, Request(recipe, options, tensorrt, output, force, progress))
     lines = [f"Wrote {done.folder}.", *done.steps]

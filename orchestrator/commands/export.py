@@ -24,7 +24,7 @@ from orchestrator.pipeline.order import run_until
 from orchestrator.pipeline.ownership.names import LAST_ACCEPTED, LEDGER, NAMES
 from orchestrator.pipeline.ownership.reads import Reads, Watching, named_files
 from orchestrator.pipeline.plans import Graph
-from orchestrator.pipeline.proof import bundle_facts
+from orchestrator.pipeline.proof import bundle_caveats, bundle_facts
 from orchestrator.pipeline.row import scope_of
 from orchestrator.pipeline.runner import run_recipes
 from orchestrator.pipeline.scheduler import Workspace
@@ -212,7 +212,7 @@ def _bundle(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
         probes=(probes.folder.path, probes.contents) if (probes := context.inputs.probes) else None,
         fp32_model=_parsed(context.plans.uniform("fp32")) if attempt.recipe.acceptance.min_speedup else None,
     )
-    findings = _relevant(attempt.findings) + write_bundle(order, out)
+    findings = _relevant(attempt.findings) + write_bundle(order, out) + bundle_caveats(context)
     step = f"Copy it to the device with TensorRT {version}, run `sh run.sh`, and copy outputs/ back into it."
     return Exported(findings=findings, steps=[step], outputs="outputs", settings=settings)
 

@@ -37,7 +37,7 @@ class Kernel:
     """The floating-point and quantised types among its inputs. Indices and masks are left out."""
     outputs: frozenset[Precision]
     untyped: bool = False
-    """Whether the inspector withheld a type, as TensorRT 8 does for dynamic shapes."""
+    """Whether the inspector withheld a type, as TensorRT 8 does for dynamic shapes. Its weights then count."""
     ends: tuple[str, ...] = ()
     """Of a fused region: the first and the last node, as far as its name gives them."""
 
@@ -74,13 +74,15 @@ def _kernel(layer: Mapping[str, Any], names: Mapping[str, str]) -> Kernel:
     region = _REGION.fullmatch(name)
     nodes = tagged_nodes(layer.get("Metadata", "")) or ([] if region else _named(name, names))
     ends = [node for end in region[1].split("...") for node in _named(end, names)] if region else []
+    untyped = "Outputs" not in layer or any(_type_text(each).startswith("N/A") for each in (*inputs, *outputs))
+    weights = [{"Datatype": layer.get("Weights", {}).get("Type")}] if untyped else []
     return Kernel(
         name=name,
         kind=layer.get("LayerType", "").lower(),
         nodes=tuple(dict.fromkeys(names.get(node, node) for node in nodes)),
-        inputs=_types(inputs),
+        inputs=_types([*inputs, *weights]),
         outputs=_types(outputs),
-        untyped="Outputs" not in layer or any(_type_text(each).startswith("N/A") for each in (*inputs, *outputs)),
+        untyped=untyped,
         ends=tuple(names[node] for node in ends),
     )
 

@@ -51,6 +51,14 @@ def bundle_facts(context: Context, graph: Graph) -> dict[str, str]:
     }
 
 
+def bundle_caveats(context: Context) -> list[Finding]:
+    """Why no bundle of this recipe can prove an engine."""
+    if not context.inputs.feedback:
+        return []
+    message = "trtexec runs each step from the reference's state, so drift is not measured and no engine is accepted."
+    return [Finding(code="steps-not-rolled", message=message, fix="Use `--executor` for `validation.feedback`.")]
+
+
 def split_proof(files: Mapping[str, Path]) -> tuple[dict[str, Path], Path | None]:
     """The outputs among the files, and their bundle's `proof/`, where they all lie beside one with a receipt."""
     folders = {path.parent / receipt.FOLDER for path in files.values()}
@@ -68,6 +76,8 @@ def read_proof(
     stated = receipt.read_receipt(folder / receipt.RECEIPT)
     if other := _other_lowering(context, graph, stated, folder):
         return None, [other]
+    if unrolled := bundle_caveats(context):
+        return None, unrolled
     names = [*receipt.REQUIRED, *(name for name in receipt.OPTIONAL if f"{folder.name}/{name}" in stated.hashes)]
     probes = context.inputs.probes
     corners = [receipt.probe_name(number) for number in range(len(probes.labels) if probes else 0)]

@@ -78,7 +78,8 @@ def precisions(recipe: Recipe) -> set[Precision]:
         wanted.add(settings.default)
     if settings.mode != "fp32" and settings.default in ("int8", "fp8"):
         wanted.add(settings.unquantised)
-    return wanted | ({"fp16"} if settings.io == "fp16" else set())
+    ends = settings.io.values() if isinstance(settings.io, dict) else [settings.io]
+    return wanted | ({"fp16"} if "fp16" in ends else set())
 
 
 def least_opset(recipe: Recipe, setup: Setup) -> int:

@@ -137,6 +137,14 @@ def test_the_corners_of_the_profile_are_judged_and_byte_outputs_are_read(tmp_pat
         json.loads((BUNDLE / "outputs/000000.json").read_bytes())
 
 
+def test_a_model_that_feeds_on_its_own_state_is_not_proven_step_by_step(tmp_path, cli):
+    validation = {"samples": "validation/*.npz", "feedback": {"y": "x"}, "steps": 2}
+    Project(tmp_path, target=XAVIER, validation=validation, acceptance=GATES | {"allow_exact": True})
+    report = judged(cli, round_trip(cli)[0])
+    assert (report["evidence"], report["artifacts"]["engine"]) == ("imported", None)
+    assert finding(report, "steps-not-rolled")
+
+
 def test_several_profiles_give_a_verdict_and_no_engine(tmp_path, cli):
     shapes = {"path": "model.onnx", "shapes": [{"x": [4, 64]}, {"x": [8, 64]}]}
     Project(tmp_path, two_layers("n"), model=shapes, target=XAVIER)

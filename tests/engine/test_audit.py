@@ -152,6 +152,12 @@ def test_a_kernel_that_tells_nothing_may_hide_fp16(layer, code):
     assert audit(untagged("it", types=PROSE_FLOAT), layer, weak=True, default="fp16")[1][-1].code == code
 
 
+def test_where_types_are_withheld_the_weights_show_fp16():
+    layer = untagged("low", types="N/A due to dynamic shapes") | {"Weights": {"Type": "Half", "Count": 9}}
+    result, findings = audit(untagged("it", types=PROSE_FLOAT), layer, weak=True, default="fp16")
+    assert (findings, result.kernel_share) == ([], {"fp16": 0.5, "fp32": 0.5})
+
+
 ON_DLA = untagged("{ForeignNode[a...b]}", "DLA")
 
 

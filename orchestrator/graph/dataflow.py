@@ -4,9 +4,22 @@ from collections.abc import Mapping, Sequence
 
 import onnx_ir as ir
 
-from orchestrator.graph.ops import HEAVY, RANDOM, RESHAPERS, SHAPE_READERS
+from orchestrator.graph.ops import HEAVY, MOVERS, RANDOM, RESHAPERS, SHAPE_READERS
 from orchestrator.graph.signature import Signature
 from orchestrator.graph.values import behind, has_subgraphs, inputs_of, op_of, precision_of
+
+_SIZE_INPUTS = {
+    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Pad", "Split", "OneHot", "Upsample"), (1,)),
+    "ConstantOfShape": (0,),
+    "Range": (0, 1, 2),
+    "Slice": (1, 2, 4),
+    "Resize": (2, 3),
+}
+_INDEXERS = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
+_INTEGER_ARITHMETIC = MOVERS | {
+    *("Cast", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Clip"),
+    *("CumSum", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"),
+}
 
 
 def static_nodes(nodes: Sequence[ir.Node]) -> set[ir.Node]:
@@ -52,3 +65,52 @@ def index_arithmetic(signatures: Mapping[ir.Node, Signature], learned: set[ir.No
             found.add(producer)
             pending += inputs_of(producer)
     return found
+
+
+def rounded_arithmetic(nodes: Sequence[ir.Node]) -> set[ir.Node]:
+    """Float nodes whose results are rounded into a size or an index, where the least error can change it by one.
+
+    Behind an index, that is the arithmetic since the last heavy node. Behind a size it is everything, because an
+    output of another length is wrong as a whole; unless that would leave no heavy node to speed up.
+    """
+    found, behind_sizes = set[ir.Node](), set[ir.Node]()
+    for node in nodes:
+        op, inputs = op_of(node), list(enumerate(node.inputs))
+        sizes = _floats_behind([value for at, value in inputs if value and at in _SIZE_INPUTS.get(op, ())])
+        indices = _floats_behind([value for at, value in inputs if value and at == 1 and op in _INDEXERS])
+        _add_sources(sizes + indices, found, through_heavy=False)
+        _add_sources(sizes, behind_sizes, through_heavy=True)
+    if not behind_sizes >= {node for node in nodes if op_of(node) in HEAVY}:
+        found |= behind_sizes
+    # The same whole numbers are often added up into positions, and FP16 cannot count beyond 2048.
+    counting = {node for node in found if op_of(node) in ("Ceil", "Floor", "Round")}
+    for node in nodes:
+        if op_of(node) in RESHAPERS | {"CumSum", "ReduceSum"} and inputs_of(node)[0].producer() in counting:
+            counting.add(node)
+    return found | counting
+
+
+def _floats_behind(values: list[ir.Value]) -> list[ir.Value]:
+    """The float tensors that these are, or that are cast to the integers which these are computed from."""
+    floats, seen = [], set[ir.Value]()
+    while values:
+        value = values.pop()
+        producer = value.producer()
+        if value in seen or producer is None:
+            continue
+        seen.add(value)
+        if precision_of(value):
+            floats.append(value)
+        elif op_of(producer) in _INTEGER_ARITHMETIC:
+            values += inputs_of(producer)
+    return floats
+
+
+def _add_sources(values: Sequence[ir.Value], found: set[ir.Node], *, through_heavy: bool) -> None:
+    pending = list(values)
+    while pending:
+        node = pending.pop().producer()
+        if node is None or node in found or has_subgraphs(node) or (op_of(node) in HEAVY and not through_heavy):
+            continue
+        found.add(node)
+        pending += filter(precision_of, inputs_of(node))

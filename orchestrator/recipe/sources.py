@@ -47,6 +47,11 @@ Shape = Annotated[
 ]
 Fraction = Annotated[FiniteFloat, BeforeValidator(_fraction, json_schema_input_type=float | str)]
 PerChannel = Annotated[list[FiniteFloat], BeforeValidator(as_list, json_schema_input_type=float | list[float])]
+_ChannelNames = Annotated[
+    Literal["rgb", "bgr", "grey", "mono", "stereo"],
+    Spelled({"gray": "grey", "grayscale": "grey", "1": "mono", "2": "stereo"}),
+]
+Channels = Annotated[_ChannelNames, BeforeValidator(str, json_schema_input_type=_ChannelNames | int)]
 RawType = Literal[
     "float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool"
 ]
@@ -65,8 +70,8 @@ class Preprocessing(Section):
     """The grey level of the letterbox's padding. Default: 114."""
     interpolation: Annotated[Literal["bilinear", "bicubic", "nearest"], Spelled()] | None = None
     """Default: `bilinear`."""
-    channels: Annotated[Literal["rgb", "bgr", "grey"], Spelled({"gray": "grey", "grayscale": "grey"})] | None = None
-    """Default: `grey` for an input of one channel, else `rgb`."""
+    channels: Channels | None = None
+    """Of an image; default: `grey` for an input of one channel, else `rgb`. Of sound; default: `mono`."""
     scale: Fraction | None = None
     """Multiplies pixels, which run from 0 to 255. A number, or a fraction such as `1/255`. Default: 1."""
     mean: PerChannel | None = None
@@ -90,6 +95,12 @@ class InputFiles(Preprocessing):
 
     files: Texts = []
     """Globs, files or folders, relative to the recipe."""
+    sample_rate: Annotated[int, Field(ge=1)] | None = None
+    """The rate, in Hz, that the model takes. Needed for WAV and FLAC files, and checked against each."""
+    normalise: bool | None = None
+    """Give each sound a mean of 0 and a variance of 1, as wav2vec2 expects. Default: values from -1 to 1."""
+    length: Annotated[int, Field(ge=1, le=2**28)] | None = None
+    """Cut each sound to so many values, or pad its end with silence."""
     shape: Shape | None = None
     """The shape of a raw `.bin` file. Default: the input's, or `opt` where that is dynamic."""
     dtype: (

@@ -36,10 +36,11 @@ def _concatenated(pieces: Sequence[Piece], spec: TensorSpec) -> Piece:
             raise InputError(
                 f"Input '{spec.name}' cannot be batched: it is {shown(first.array.shape)} in {first.origin} "
                 f"and {shown(piece.array.shape)} in {piece.origin}.",
-                "Remove `batch`, or give the samples one size" + (" with `resize`." if first.image_axes else "."),
+                "Remove `batch`, or give the samples one size"
+                + (" with `resize`." if first.image_axes else " with `length`." if first.is_sound else "."),
             )
     array = np.concatenate([piece.array for piece in pieces])
-    return Piece(array, f"The batch of {len(pieces)} from {first.origin}", first.image_axes)
+    return Piece(array, f"The batch of {len(pieces)} from {first.origin}", first.image_axes, first.is_sound)
 
 
 def _shape_fix(piece: Piece, wanted: Sequence[int | str], count: int, batch: int) -> str:
@@ -53,6 +54,8 @@ def _shape_fix(piece: Piece, wanted: Sequence[int | str], count: int, batch: int
         rows = shape[0] // count
         if rows and int(wanted[0]) % rows == 0:
             return f"Set `batch: {int(wanted[0]) // rows}` beside the files."
+    if piece.is_sound:
+        return "Set `length` to the number of values that the model takes, and check `channels`."
     if shape_fits((1, *shape), wanted):
         return "The batch dimension is missing: save array[None]."
     return "Check `channels` and `layout`." if axes else "Save the sample in the model's shape."

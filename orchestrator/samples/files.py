@@ -12,10 +12,11 @@ from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.sources import InputFiles, Preprocessing, SampleSource
 from orchestrator.samples import json_files
 from orchestrator.samples.arrays import read_npy, read_npz, read_proto, read_raw
+from orchestrator.samples.audio import read_audio
 from orchestrator.samples.fit import pick, typed, usual_shape
 from orchestrator.samples.grouping import by_folder, pair, read_test_data
 from orchestrator.samples.images import channels_last, read_image
-from orchestrator.samples.locate import IMAGE_SUFFIXES, RAW_SUFFIXES, sample_files
+from orchestrator.samples.locate import AUDIO_SUFFIXES, IMAGE_SUFFIXES, RAW_SUFFIXES, UNSUPPORTED, sample_files
 from orchestrator.samples.pending import Pending, Piece, named, required
 
 
@@ -94,6 +95,11 @@ class FileSamples:
         if suffix in IMAGE_SUFFIXES:
             pixels = typed(read_image(path, spec, how), spec, path, cast=True)
             return Piece(pixels, str(path), slice(-3, -1) if channels_last(spec, how) else slice(-2, None))
+        if suffix in AUDIO_SUFFIXES:
+            return Piece(typed(read_audio(path, spec, how), spec, path, cast=True), str(path), is_sound=True)
+        if suffix in UNSUPPORTED:
+            fix = f"Convert it {UNSUPPORTED[suffix]}, or read it in a `loader`."
+            raise InputError(f"{path} is a {suffix} file, which is an unsupported format.", fix)
         if suffix == ".npy":
             array = read_npy(path)
         elif suffix == ".npz":
@@ -106,7 +112,7 @@ class FileSamples:
         else:
             raise InputError(
                 f"{path} is not of a known format for input '{spec.name}'.",
-                "Match only .npz, .npy, .pb, .bin or image files. For raw data of another extension, give `dtype`.",
+                "Match only .npz, .npy, .pb, .bin, image or sound files. For other raw data, give `dtype`.",
             )
         return Piece(typed(array, spec, path, self.source.cast), str(path))
 
@@ -115,8 +121,14 @@ def check_keys_apply(given: InputFiles, paths: Sequence[Path]) -> None:
     """A key that silently did nothing would leave the user believing that it had."""
     suffixes = {path.suffix.lower() for path in paths}
     keys = list(given.model_dump(include=set(Preprocessing.model_fields), exclude_none=True))
+    if not suffixes.isdisjoint(AUDIO_SUFFIXES):
+        keys = [key for key in keys if key != "channels"]
+    elif heard := list(given.model_dump(include={"sample_rate", "normalise", "length"}, exclude_none=True)):
+        if suffixes.isdisjoint(UNSUPPORTED):
+            raise InputError(f"`{heard[0]}` is only for sound, and none of these samples is any.", "Remove the key.")
+        return
     if keys and suffixes.isdisjoint(IMAGE_SUFFIXES):
         raise InputError(f"`{keys[0]}` is only for images, and none of these samples is one.", "Remove the key.")
     keys = list(given.model_dump(include={"shape", "dtype"}, exclude_none=True))
-    if keys and suffixes <= {".npz", ".npy", ".pb", ".json", *IMAGE_SUFFIXES}:
+    if keys and suffixes <= {".npz", ".npy", ".pb", ".json", *IMAGE_SUFFIXES, *AUDIO_SUFFIXES}:
         raise InputError(f"`{keys[0]}` is only for raw files, and none of these samples is one.", "Remove the key.")

@@ -25,6 +25,8 @@ def read_image(path: Path, spec: TensorSpec, steps: Preprocessing) -> Array:
             f"{path} is an image, but input '{spec.name}' is {shown(spec.shape)}, which is not an image's shape.",
             "Give this input as .npy files.",
         )
+    if steps.channels in ("mono", "stereo"):
+        raise InputError(f"{path} is an image, which has no `channels: {steps.channels}`.", "Write rgb, bgr or grey.")
     last = channels_last(spec, steps)
     one_channel = spec.shape is not None and spec.shape[-1 if last else -3] == 1
     channels = steps.channels or ("grey" if one_channel else "rgb")

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,7 +15,14 @@ from orchestrator.recipe.sources import SampleSource
 
 IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm", ".pgm")
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
+AUDIO_SUFFIXES = (".wav", ".wave", ".flac")
 SAMPLE_SUFFIXES = (".npz", ".npy", ".pb", *RAW_SUFFIXES, *IMAGE_SUFFIXES)
+UNSUPPORTED = {
+    **dict.fromkeys((".mp3", ".ogg", ".opus", ".m4a", ".aac", ".wma", ".aif", ".aiff", ".sph"), "to WAV or FLAC"),
+    **dict.fromkeys((".heic", ".avif", ".exr", ".dcm", ".svg", ".mp4", ".mov", ".avi", ".mkv", ".webm"), "to PNG"),
+    **dict.fromkeys((".pt", ".pth", ".pkl", ".h5", ".mat", ".safetensors", ".parquet"), "to .npz"),
+}
+"""Formats that are never taken for raw data, with what to convert them to."""
 
 
 class Split(Record):
@@ -107,8 +115,8 @@ def is_test_data(name: str, role: str) -> bool:
 
 
 def contents(folder: Path, suffixes: Sequence[str]) -> list[Path]:
-    """A folder's own tensor files, else its subfolders'. JSON comes last: beside other data it is only notes."""
-    for wanted in (suffixes, (".json",)):
+    """A folder's own tensor files, else its subfolders'. Beside those, sound is their source and JSON only notes."""
+    for wanted in (suffixes, AUDIO_SUFFIXES if suffixes == SAMPLE_SUFFIXES else (), (".json",)):
         for folders in ([folder], tree(folder)):
             if found := [path for inner in folders for path in _files_in(inner, wanted)]:
                 return found
@@ -125,9 +133,22 @@ def _data_files(patterns: Sequence[str], base: Path, what: str, suffixes: Sequen
         found: list[Path] = []
         for match in expand(base, pattern):
             found += sorted(contents(match, suffixes), key=natural_key) if is_folder(match) else [match]
+        if not found:
+            _refuse_formats(expand(base, pattern), what)
         return [path for path in found if not is_test_data(path.name, other)]
 
     return _find(patterns, base, what, search)
+
+
+def _refuse_formats(folders: Sequence[Path], what: str) -> None:
+    """A folder that is full of files is not "no match"."""
+    held = (entry for folder in folders for inner in tree(folder) for entry in entries(inner) if not is_folder(entry))
+    counts = Counter(suffix_of(entry.name) for entry in held if not entry.name.startswith("."))
+    if suffix := max(counts, key=lambda suffix: (suffix in UNSUPPORTED, counts[suffix], suffix), default=None):
+        raise InputError(
+            f"{folders[0]} holds no {what}: its {counts[suffix]:,} {suffix} files are of an unsupported format.",
+            f"Convert them {UNSUPPORTED.get(suffix, 'to .npz')}, or read them in a `loader`.",
+        )
 
 
 def _depended_on(base: Path, pattern: str) -> list[Path]:

@@ -16,6 +16,7 @@ class Piece:
     origin: str
     image_axes: slice | None = None
     """Where an image's height and width lie in the shape."""
+    is_sound: bool = False
 
 
 @dataclass(frozen=True)

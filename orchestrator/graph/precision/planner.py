@@ -6,7 +6,13 @@ from functools import cached_property
 import onnx_ir as ir
 
 from orchestrator.core.tensors import Precision
-from orchestrator.graph.dataflow import index_arithmetic, learned_nodes, reads_quantised, static_nodes
+from orchestrator.graph.dataflow import (
+    index_arithmetic,
+    learned_nodes,
+    reads_quantised,
+    rounded_arithmetic,
+    static_nodes,
+)
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import DECIDERS, HEAVY
 from orchestrator.graph.plan import QUANTISED, Choice, Origin, Plan, Policy
@@ -35,6 +41,7 @@ class Planner:
         self.fusions = find_fusions(model) if policy.fuse_layernorm else []
         self._learned = learned_nodes(nodes)
         self._indexing = index_arithmetic(self.signatures, self._learned)
+        self._rounded = rounded_arithmetic(nodes)
         self._rules, self._findings = resolve(selections, self.by_name, self.can_be)
         self.overrides = {
             self.by_name[name]: self._choice(self.by_name[name], precision, "override", f"override {rule}")
@@ -155,6 +162,8 @@ class Planner:
             return "a plugin, whose types are unknown"
         if node in self._indexing:
             return "computes a size, an index or a scale"
+        if node in self._rounded and precision != "fp32":  # an override may still lower it
+            return "its result is rounded into a size or an index"
         if reads_quantised(node):  # TensorRT fuses a DequantizeLinear only into the node that reads it
             return "quantised by the model's own Q/DQ nodes"
         return None if self.can_be(node, precision) else f"this operator has no {precision.upper()} form"

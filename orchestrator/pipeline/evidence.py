@@ -14,7 +14,9 @@ from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.engines import Built
 from orchestrator.pipeline.imported import import_outputs
 from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.proof import Proof
 from orchestrator.pipeline.stages import audit, compare, infer
+from orchestrator.pipeline.stages.handles import Samples
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder
 from orchestrator.recipe.acceptance import OutputGate
@@ -35,6 +37,11 @@ class Measured:
     audit: Audit | None = None
     probe_checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    proof: Proof | None = None
+    """What came back from a bundle, where the outputs did."""
+
+    def on_target(self, context: Context) -> bool:
+        return self.proof.on_target if self.proof else context.setup.on_target
 
 
 def measure(context: Context, graph: Graph) -> Measured:
@@ -44,7 +51,9 @@ def measure(context: Context, graph: Graph) -> Measured:
         return _unmeasured(context, "The reference is the FP32 engine, and no engine can run here.")
     if context.scheduler.workspace.options.outputs:
         measured.evidence = "imported"
-        measured.outputs, measured.findings = import_outputs(context, graph, measured.reference)
+        measured.outputs, measured.proof, measured.findings = import_outputs(context, graph, measured.reference)
+        if measured.proof:
+            _from_bundle(context, graph, measured.proof, measured)
     elif runner is not None:
         stage = "build" if runner == context.setup.builder else "build-here"
         _on_engine(context, graph, context.engines.build(graph, runner, stage), runner, measured)
@@ -70,19 +79,27 @@ def _on_engine(context: Context, graph: Graph, engine: Built, runner: Builder, m
     audited = context.scheduler.run(audit.task(run.input("inspector.json"), graph.input("plan.json")), "").result
     measured.audit = audited.audit
     measured.findings += measured.ran.findings + audited.findings
-    _probe(context, engine, measured)
+    if probes := context.inputs.probes:
+        _probe(context, probes, context.engines.run(engine, probes, _STAGE, "probes").input("outputs"), measured)
     if context.recipe.acceptance.min_speedup is not None and context.setup.on_target:
         measured.fp32_latency = _time_twin(context, "fp32", engine, runner)
     if context.plans.policy.default in QUANTISED:
         measured.findings += _against_fp16(context, engine, runner, measured.ran.latency)
 
 
-def _probe(context: Context, engine: Built, measured: Measured) -> None:
+def _from_bundle(context: Context, graph: Graph, proof: Proof, measured: Measured) -> None:
+    ran = proof.done.result
+    task = audit.task(proof.done.input("inspector.json"), graph.input("plan.json"), ran.aliases)
+    audited = context.scheduler.run(task, "").result
+    measured.evidence, measured.ran, measured.audit = "engine", ran, audited.audit
+    measured.fp32_latency = ran.fp32_latency
+    measured.findings += audited.findings
+    if proof.probes and (probes := context.inputs.probes):
+        _probe(context, probes, proof.probes, measured)
+
+
+def _probe(context: Context, probes: Samples, outputs: Input, measured: Measured) -> None:
     """A dynamic engine has other kernels for other shapes, and the samples seldom reach the profile's corners."""
-    probes = context.inputs.probes
-    if probes is None:
-        return
-    outputs = context.engines.run(engine, probes, _STAGE, "probes").input("outputs")
     reference = None
     try:
         reference = context.outputs.reference(probes)

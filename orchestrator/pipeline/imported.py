@@ -8,6 +8,7 @@ from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Likeness
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.proof import Proof, read_proof, split_proof
 from orchestrator.pipeline.stages.compare import likeness
 from orchestrator.pipeline.task import Input
 from orchestrator.samples.locate import output_files
@@ -17,23 +18,30 @@ _CODE = "reference-as-candidate"
 _FIX = "Give the outputs that the engine produced."
 
 
-def import_outputs(context: Context, graph: Graph, reference: Input) -> tuple[Input, list[Finding]]:
+def import_outputs(context: Context, graph: Graph, reference: Input) -> tuple[Input, Proof | None, list[Finding]]:
     paths = context.scheduler.workspace.options.outputs
-    files = output_files([str(path.absolute()) for path in paths], context.inputs.loaded.base)
+    files, folder = split_proof(output_files([str(path.absolute()) for path in paths], context.inputs.loaded.base))
     _refuse_stored_reference(context, files)
-    outputs, names = context.inputs.stored_outputs(_STAGE, files, reference), listing(list(files))
+    proof, findings = read_proof(context, graph, folder, list(files.values())) if folder else (None, [])
+    outputs = context.inputs.stored_outputs(_STAGE, files, reference)
+    if proof is None:
+        findings += _of_unknown_origin(context, graph, outputs, reference, listing(list(files)))
+    return outputs, proof, findings
+
+
+def _of_unknown_origin(context: Context, graph: Graph, outputs: Input, reference: Input, names: str) -> list[Finding]:
     message = f"The outputs come from {names}. Nothing shows which engine and device produced them."
     findings = [Finding(code="imported-outputs", severity="info", message=message)]
     like = _likeness(context, outputs, reference, "likeness")
     if like.match == "none":
-        return outputs, findings
+        return findings
     same = f"The outputs in {names} equal the reference's in every "
     same += "element" if like.match == "exact" else "printed digit"
     if not context.recipe.acceptance.allow_exact and (why := _why_no_engine(context, graph, reference, like)):
         fix = f"{_FIX} If it really gave these, add `--set acceptance.allow_exact=true`."
         raise InputError(f"{same}, {why}. They are taken for the reference's own.", fix, code=_CODE)
     message = f"{same}. An engine can be that exact here, but a copy of the reference's outputs would look the same."
-    return outputs, [*findings, Finding(code="exact-outputs", message=message, fix="Check where they came from.")]
+    return [*findings, Finding(code="exact-outputs", message=message, fix="Check where they came from.")]
 
 
 def _refuse_stored_reference(context: Context, files: Mapping[str, Path]) -> None:

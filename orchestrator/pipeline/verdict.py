@@ -17,7 +17,7 @@ FAILED, UNVERIFIED = 1, 4
 def all_checks(context: Context, measured: Measured, engine_bytes: int | None) -> list[Check]:
     """Speed and memory count only on the target."""
     acceptance = context.recipe.acceptance
-    ran = measured.ran if context.setup.on_target else None
+    ran = measured.ran if measured.on_target(context) else None
     latency, memory = (ran.latency, ran.device_memory_bytes) if ran else (None, None)
     checks = accuracy_checks(context.inputs.gates, measured.comparison) + measured.probe_checks
     checks += [] if measured.comparison else unmeasured_checks(context.inputs.dataset.gates)

@@ -17,6 +17,7 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.samples.arrays import check_size, decode_npy, decode_npz, reading
 from orchestrator.samples.store import Array, Tensors
+from orchestrator.samples.trtexec_bytes import spell_bytes
 
 Reader = Callable[[], Tensors]
 REFERENCE_RUNNER = "reference"
@@ -63,7 +64,7 @@ def _outline(path: Path) -> Any:
                 view.madvise(mmap.MADV_DONTNEED)
         check_size(len(view) - end, path)
         parts.append(view[end:])
-    text = b"".join(parts).decode("utf-8-sig")
+    text = spell_bytes(b"".join(parts)).decode("utf-8-sig")
     try:
         return json.loads(text)
     except json.JSONDecodeError:

@@ -14,6 +14,7 @@ from orchestrator.samples.arrays import numpy_type, read_npy, read_npz, shown
 from orchestrator.samples.fit import is_float, pick, shape_fits
 from orchestrator.samples.grouping import by_folder, read_test_data
 from orchestrator.samples.store import Array, Tensors, read_tensors, sample_path, write_tensors
+from orchestrator.samples.trtexec_bytes import as_eight_bits
 
 
 def write_outputs(
@@ -82,6 +83,7 @@ def _restored(array: Array, spec: TensorSpec, like: Array | None) -> Array:
     """trtexec prints bare numbers, which read back as 64 bits, and does not always know their shape."""
     if like is not None and array.ndim <= 1 and array.size == like.size:
         array = array.reshape(like.shape)
+    array = as_eight_bits(array, spec.dtype, like)
     if array.dtype.name not in ("float64", "int64"):
         return array
     with np.errstate(all="ignore"):

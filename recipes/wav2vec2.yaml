@@ -6,6 +6,10 @@ version: 1
 model:
   export: {command: ["${TORCH_PYTHON:-python}", wav2vec2/export.py, "{output}"], inputs: [wav2vec2/export.py]}
 
+precision:
+  overrides:
+    - {module: wav2vec2.encoder.layers.11.attention, precision: fp32}  # its scores reach -150,000: NaN in FP16
+
 validation:
   samples: {files: wav2vec2/speech, sample_rate: 16000, channels: mono, normalise: true}
   labels: wav2vec2/labels.csv

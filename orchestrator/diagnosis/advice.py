@@ -1,9 +1,12 @@
 """Raised nodes as overrides that can be pasted into a recipe."""
 
 import glob
+import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cache
+from typing import NamedTuple
 
 import yaml
 
@@ -47,32 +50,50 @@ def rules_for(
     return rules
 
 
+class _Option(NamedTuple):
+    module: str
+    op: str | None = None
+    name: str | None = None
+
+
 def _selectors(wanted: list[NodeInfo], barred: list[NodeInfo], others: list[NodeInfo]) -> Iterator[Rule]:
-    """For each node, the narrowest rule among those that select the most wanted nodes and no barred one."""
+    """For each node, the first of its options among those that select the most wanted nodes and no barred one."""
     takes, bars, extra = map(_taker, (wanted, barred, others))
     left = {node.name for node in wanted}
     for node in wanted:
         if node.name not in left:
             continue
-        own = [glob.escape(each) for each in enclosing(node.module)]
-        paths = [*own, *map(numbered_alike, own)]
-        options = [(path, op) for path in dict.fromkeys(paths) for op in (None, node.op) if not bars(path, op)]
-        options = [option for option in options if len(extra(*option)) <= _MOST_EXTRA * len(takes(*option))]
-        best = max(options, key=lambda option: len(takes(*option) & left), default=None)
-        if best is None:
-            yield {"name": node.name}
+        options = [
+            each for each in _options(node) if not bars(each) and len(extra(each)) <= _MOST_EXTRA * len(takes(each))
+        ]
+        if best := max(options, key=lambda option: len(takes(option) & left), default=None):
+            left -= takes(best)
+            yield {key: text for key, text in best._asdict().items() if text}
         else:
-            left -= takes(*best)
-            yield {"module": best[0]} | ({"op": best[1]} if best[1] else {})
+            yield ({"module": glob.escape(node.module)} if node.module else {}) | {"name": node.name}
 
 
-def _taker(nodes: list[NodeInfo]) -> Callable[[str, str | None], set[str]]:
+def _options(node: NodeInfo) -> list[_Option]:
+    """The plainest first. A name tells attention's own products from those of the projections inside it."""
+    own = [glob.escape(each) for each in enclosing(node.module)]
+    paths = list(dict.fromkeys([*own, *map(numbered_alike, own)]))
+    ending = glob.escape(re.sub("_[0-9]+$", "", "/".join(node.name.split("/")[-2:])))
+    name = f"{'*/' * ('/' in ending)}{numbered_alike(ending)}*"
+    plain = [_Option(path, op) for path in paths for op in (None, node.op)]
+    return plain + [_Option(path, name=name) for path in dict.fromkeys([*own[:1], *map(numbered_alike, own[:1])])]
+
+
+def _taker(nodes: list[NodeInfo]) -> Callable[[_Option], set[str]]:
     by_module: dict[str | None, list[NodeInfo]] = defaultdict(list)
     for node in nodes:
         by_module[node.module].append(node)
 
-    def selected(path: str, op: str | None) -> set[str]:
-        inside = (node for module, held in by_module.items() if in_module(module, path) for node in held)
-        return {node.name for node in inside if op in (None, node.op)}
+    @cache
+    def inside(path: str) -> list[NodeInfo]:
+        return [node for module, held in by_module.items() if in_module(module, path) for node in held]
 
-    return cache(selected)
+    def selected(option: _Option) -> set[str]:
+        alike = (node.name for node in inside(option.module) if option.op in (None, node.op))
+        return {name for name in alike if option.name is None or fnmatchcase(name, option.name)}
+
+    return selected

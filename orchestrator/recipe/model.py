@@ -157,7 +157,7 @@ Rewrites = Annotated[Literal["auto", "none"] | list[str] | dict[str, list[str]],
 
 def _io(value: Any) -> Any:
     def spelled(word: Any) -> Any:
-        name = PRECISION_ALIASES.get(fold(word), fold(word)) if isinstance(word, str) else word
+        name = _TYPES.respell(word) if isinstance(word, str) else word
         if name not in ("keep", "fp16"):
             raise ValueError(f'expected keep or fp16, not {word!r}. To choose tensors, write {{"past.*": fp16}}')
         return name

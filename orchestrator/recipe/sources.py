@@ -47,11 +47,12 @@ Shape = Annotated[
 ]
 Fraction = Annotated[FiniteFloat, BeforeValidator(_fraction, json_schema_input_type=float | str)]
 PerChannel = Annotated[list[FiniteFloat], BeforeValidator(as_list, json_schema_input_type=float | list[float])]
-_ChannelNames = Annotated[
+_CHANNEL_NAMES = Spelled({"gray": "grey", "grayscale": "grey", "1": "mono", "2": "stereo"})
+_ChannelName = Annotated[Literal["rgb", "bgr", "grey", "mono", "stereo"], _CHANNEL_NAMES]
+Channels = Annotated[
     Literal["rgb", "bgr", "grey", "mono", "stereo"],
-    Spelled({"gray": "grey", "grayscale": "grey", "1": "mono", "2": "stereo"}),
+    BeforeValidator(lambda value: _CHANNEL_NAMES.respell(str(value)), json_schema_input_type=_ChannelName | int),
 ]
-Channels = Annotated[_ChannelNames, BeforeValidator(str, json_schema_input_type=_ChannelNames | int)]
 RawType = Literal[
     "float64", "float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool"
 ]

@@ -38,6 +38,9 @@ class Spelled:
     def __init__(self, aliases: Mapping[str, str] | None = None) -> None:
         self._aliases = aliases or {}
 
+    def respell(self, text: str) -> str:
+        return self._aliases.get(fold(text), fold(text))
+
     def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> CoreSchema:
         choices = {fold(choice): choice for choice in get_args(source)}
         choices |= {alias: choice for alias, choice in self._aliases.items() if choice in get_args(source)}

@@ -1,6 +1,9 @@
 """Turns a WAV or FLAC file into an input tensor. Nothing is resampled or mixed down: that is checked, not done."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -34,13 +37,24 @@ def read_audio(path: Path, spec: TensorSpec, how: InputFiles) -> Array:
     return sound[None] if rank == 3 else sound[0] if rank == 1 and count == 1 else sound
 
 
-def _decode(path: Path, how: InputFiles, dtype: str) -> Array:
-    """As `[time, channels]`."""
+def rate_and_channels(path: Path) -> tuple[int, int]:
+    with _opened(path) as file:
+        return file.samplerate, file.channels
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     import soundfile  # It loads a native library, and few recipes need it.
 
     with reading(path, "sound"), path.open("rb") as stream, soundfile.SoundFile(stream) as file:
         if file.format not in _FORMATS:
             raise InputError(f"{path} holds {file.format}, which is not supported.", "Convert it to WAV or FLAC.")
+        yield file
+
+
+def _decode(path: Path, how: InputFiles, dtype: str) -> Array:
+    """As `[time, channels]`."""
+    with _opened(path) as file:
         _check(path, file.samplerate, file.channels, how)
         check_size(4 * file.frames * file.channels, f"Unpacked, {path}")
         sound: Array = file.read(dtype="float32", always_2d=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import soundfile
 from PIL import Image
 
 from orchestrator.recipe.load import load_recipes
@@ -16,6 +17,7 @@ pytest_plugins = ["tests.e2e.commands"]
 
 # No TensorRT here builds for this target, which saves the time of a build.
 EMULATED = ("--set", "acceptance.evidence=best-available", "--set", "target.gpu=orin", "--json")
+NAMES = (("past_key_values", "past"), ("present", "longer"))
 
 
 def recipe(name="model.yaml"):
@@ -128,3 +130,45 @@ def test_bad_input_writes_nothing(tmp_path, cli, words, cause):
     done = cli("init", *words)
     assert done.code == 2 and cause in done.err
     assert before == {path: path.read_bytes() for path in tmp_path.glob("*.*")}
+
+
+def test_an_overflow_that_does_no_harm_is_not_called_unsafe(tmp_path, cli):
+    text = "(float[4,64] x) => (float[4,64] y) { wide = Mul(x, w)  big = Exp(wide)  y = Tanh(big) }"
+    Project(tmp_path, model(text, w=np.float32(24)))
+    assert "unsafe" not in cli("init", "model.onnx", "--samples", "*/*.npz").out
+    report = json.loads(cli("run", "model.yaml", *EMULATED).out)
+    assert "plain plan was found to be enough" in finding(report, "plan-origin")["message"]
+    assert finding(report, "overflow")
+
+
+@pytest.mark.parametrize("total", ["past + tokens", "past + 1", "total"])
+@pytest.mark.parametrize("samples", [(), ("--samples", "steps")])
+def test_a_decoder_gets_two_short_profiles_and_two_gates(tmp_path, cli, total, samples):
+    layers = range(3)
+    pasts, presents = (", ".join(f'float[batch,{n},8] "{name}.{i}"' for i in layers) for name, n in NAMES)
+    joins = " ".join(f'"present.{i}" = Concat<axis=1>("past_key_values.{i}", x)' for i in layers)
+    text = f"""(float[batch,tokens,8] x, float[batch,total] mask, {pasts}) => (float[batch,1,8] logits, {presents})
+        {{ {joins}  wide = Unsqueeze(mask, axes)  logits = MatMul(wide, "present.2") }}"""
+    made = model(text, axes=np.array([1]))
+    made.graph.input[1].type.tensor_type.shape.dim[1].dim_param = total
+    onnx.save(made, "model.onnx")
+    Path("steps").mkdir()
+    for step in range(3):
+        np.savez(f"steps/{step}.npz", x=noise(1, 1 if step else 4, 8, seed=step), mask=noise(1, 4 + step))
+    assert cli("init", "model.onnx", *samples).code == 0
+    gates = {key: list(gate.model_dump(exclude_defaults=True)) for key, gate in recipe().acceptance.outputs.items()}
+    assert gates == {"logits": ["max_kl"], "present.*": ["rel_l2"]} and not recipe().model.shapes
+    assert recipe().validation.feedback == ({"present.*": "past_key_values.*"} if samples else {})
+    report = json.loads(cli("run", "model.yaml", *EMULATED).out)
+    assert report["exit_code"] == 0
+    sizes = [
+        [each["shapes"][name]["max"][1] for name in ("x", "past_key_values.1", "mask")] for each in report["profiles"]
+    ]
+    assert sizes == [[1, 32, 33], [32, 0, 32]]
+
+
+def test_sound_gets_its_rate(tmp_path, cli):
+    onnx.save(model("(float[1,time] x) => (float[1,time] y) { y = Mul(x, x) }"), "model.onnx")
+    soundfile.write("a.flac", noise(800), 8000)
+    assert cli("init", "model.onnx", "--samples", "a.flac").code == 0
+    assert recipe().validation.samples.sample_rate == 8000 and "#   time: 800" in Path("model.yaml").read_text()

@@ -3,20 +3,26 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
+from orchestrator.accuracy.gate import error_ratio, gates_for, judged_checks
+from orchestrator.commands.init.ranges import Decoder, Dims, all_named, decoder_profiles, find_decoder, spanned
 from orchestrator.commands.init.sources import Source, from_recipe, guessed_shapes, readings
-from orchestrator.commands.init.thresholds import UNMEASURED, Gate, propose
+from orchestrator.commands.init.thresholds import UNMEASURED, Gate, families, holds_logits, propose_for
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
-from orchestrator.core.tensors import Interface, Span
+from orchestrator.core.measurements import Comparison
+from orchestrator.core.tensors import Interface, SampleInfo, Span
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Scheduler, Workspace
 from orchestrator.pipeline.stages.handles import Samples
 from orchestrator.pipeline.stages.plan import protect
+from orchestrator.pipeline.task import Input
+from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.model import RECIPE_VERSION, Recipe
@@ -38,6 +44,13 @@ class Draft:
     """Guessed, for random samples."""
     spans: dict[str, Span] = field(default_factory=dict)
     """What the real samples that were read span."""
+    dims: list[Dims] = field(default_factory=list)
+    """In place of `shapes`, where every dynamic dimension has a name."""
+    spanned_dims: Dims = field(default_factory=dict)
+    """Likewise in place of `spans`."""
+    decoder: Decoder | None = None
+    stepped: bool = False
+    """Whether the samples leave the decoder's cache out, and so are steps."""
     split: bool = False
     measured: int = 0
     """How many samples the thresholds rest on. None do where there is no reference."""
@@ -57,6 +70,7 @@ def draft_recipe(workspace: Workspace, model: str, samples: Sequence[str], path:
     draft.interface = drafter.context().inputs.interface
     if not draft.interface.inputs:
         raise InputError(f"{model} has no inputs.", "Export it with the tensors that vary as inputs.")
+    draft.decoder = find_decoder(draft.interface) if all_named(draft.interface.inputs) else None
     drafter.measure(drafter.choose_source(samples) if samples else drafter.choose_random())
     draft.model, draft.source = spelled[model], _moved(draft.source, path.parent)
     return draft
@@ -79,13 +93,16 @@ class _Drafter:
     path: Path
 
     def context(self, source: Source | None = None) -> Context:
+        draft = self.draft
+        logits = {spec.name: {"max_kl": 1} for spec in draft.interface.outputs if holds_logits(spec)}
+        feedback = {"feedback": draft.decoder.feedback} if draft.decoder and draft.stepped else {}
         data: dict[str, Any] = {
             "version": RECIPE_VERSION,
             "name": "draft",
-            "model": {"path": self.draft.model, "shapes": self.draft.shapes},
+            "model": {"path": self.draft.model, "shapes": draft.shapes, "dims": draft.dims},
             "calibration": {"samples": source or self.draft.source},
-            "validation": {"split": 0.5} if self.draft.split else {},
-            "acceptance": {"outputs": {"*": UNMEASURED.limits}},
+            "validation": {"split": 0.5} if draft.split else feedback,
+            "acceptance": {"outputs": {"*": UNMEASURED.limits} | logits},
         }
         try:
             recipe = Recipe.model_validate(data)
@@ -101,13 +118,19 @@ class _Drafter:
             "Random samples are weak evidence: real inputs give other ranges and other errors. "
             "Run `init` again with --samples."
         )
-        if draft.shapes:
-            draft.notes.append("The sizes in model.shapes are guesses. Give the range that you will use.")
+        if draft.shapes and all_named(draft.interface.inputs):
+            draft.dims, draft.shapes = [spanned(draft.interface.inputs, [draft.shapes])], {}
+        if draft.decoder:
+            draft.dims = decoder_profiles(draft.decoder, draft.interface.inputs, draft.dims[0], [])
+        if key := "dims" if draft.dims else "shapes" if draft.shapes else None:
+            draft.notes.append(f"The sizes in model.{key} are guesses. Give the range that you will use.")
         return self.context()
 
     def choose_source(self, paths: Sequence[str]) -> Context:
         draft, errors = self.draft, []
-        for source in readings(paths, Path.cwd(), draft.interface.inputs):
+        sources = list(readings(paths, Path.cwd(), draft.interface.inputs))
+        for stepped, source in product((False, True) if draft.decoder else (False,), sources):
+            draft.stepped = stepped
             most = _MOST_SAMPLES * source.get("batch", 1)
             few = source | {"limit": min(most, source.get("limit", most))}
             try:
@@ -116,11 +139,20 @@ class _Drafter:
             except InputError as error:
                 errors.append(error)
                 continue
-            draft.source, draft.split = source, count >= _FEWEST_TO_SPLIT
+            draft.source, draft.split = source, count >= _FEWEST_TO_SPLIT and not draft.stepped
             draft.spans = inputs.profiles[0].shapes if inputs.profiles else {}
-            draft.notes += _source_notes(source, draft.split)
+            draft.notes += _source_notes(source, draft.split or draft.stepped)
+            self._name_dimensions(inputs.samples("calibration").contents.samples)
             return self.context(few if count == _MOST_SAMPLES else source)
         raise errors[0]
+
+    def _name_dimensions(self, seen: Sequence[SampleInfo]) -> None:
+        draft, specs = self.draft, self.draft.interface.inputs
+        if all_named(specs):
+            draft.spanned_dims = spanned(specs, [info.shapes for info in seen])
+        if draft.decoder:
+            draft.dims = decoder_profiles(draft.decoder, specs, draft.spanned_dims, seen)
+            draft.notes.append("The sizes in model.dims are guesses. Give the range that you will use.")
 
     def measure(self, context: Context) -> None:
         """On both sides of the split: the error of some models varies tenfold from sample to sample."""
@@ -131,29 +163,42 @@ class _Drafter:
         except InputError as error:
             if error.code != "reference-required":
                 raise
-            draft.gates = {spec.name: UNMEASURED for spec in draft.interface.outputs}
+            draft.gates = dict.fromkeys(families(draft.interface.outputs), UNMEASURED)
             draft.notes.append(f"The recipe will not run yet. {error.message} {error.fix}")
             return
-        graph, scales, noises = context.plans.graph(self._protection(context, sets[0])), [], []
-        for samples, reference in zip(sets, references, strict=True):
-            assert reference is not None
-            scales.append(context.outputs.compare(reference, reference, samples, "validate", None).outputs)
-            if not isinstance(outputs := context.outputs.emulate(graph, samples, "validate", None), str):
-                noises.append(context.outputs.compare(outputs, reference, samples, "validate", None).outputs)
-            draft.measured += len(samples.labels)
-        for spec in draft.interface.outputs:
-            draft.gates[spec.name] = propose(spec, *([each[spec.name] for each in found] for found in (scales, noises)))
+        judged = [(samples, reference) for samples, reference in zip(sets, references, strict=True) if reference]
+        space = context.plans.space({}).plus({"ranges": context.plans.ranges(sets[0], {})})
+        protected = self.scheduler.run(protect(space), "range").result
+        scales = [context.outputs.compare(each, each, samples, "validate", None) for samples, each in judged]
+        noises = _emulated(context, protected, judged)
+        draft.measured = sum(len(samples.labels) for samples in sets)
+        for key, specs in families(draft.interface.outputs).items():
+            errors = ([each.outputs[spec.name] for each in found for spec in specs] for found in (scales, noises))
+            draft.gates[key] = propose_for(specs, *errors)
+        if protected.plan:
+            self._judge_plain(protected, _emulated(context, LockedPlan(), judged))
 
-    def _protection(self, context: Context, samples: Samples) -> LockedPlan:
-        space = context.plans.space({}).plus({"ranges": context.plans.ranges(samples, {})})
-        locked = self.scheduler.run(protect(space), "range").result
-        if locked.plan:
-            reasons = sorted((group.reason for group in locked.plan), key=lambda text: not text.startswith("overflow"))
-            self.draft.notes.append(
+    def _judge_plain(self, protected: LockedPlan, plain: Sequence[Comparison]) -> None:
+        """Some overflow does no harm, so plain FP16 is called unsafe only where `run` will find that too."""
+        draft = self.draft
+        limits = Acceptance.model_validate({"outputs": {key: gate.limits for key, gate in draft.gates.items()}})
+        gates = gates_for(limits, draft.interface)
+        if any(error_ratio(judged_checks(gates, each)) > 1 for each in plain):
+            reasons = sorted(
+                (group.reason for group in protected.plan), key=lambda text: not text.startswith("overflow")
+            )
+            draft.notes.append(
                 f"Plain FP16 is unsafe here ({listing(reasons, 2)}). "
                 "The noise was measured with those nodes in FP32, and `precision.auto` searches for such a plan."
             )
-        return locked
+
+
+def _emulated(context: Context, plan: LockedPlan, judged: Sequence[tuple[Samples, Input]]) -> list[Comparison]:
+    graph, found = context.plans.graph(plan, None), []
+    for samples, reference in judged:
+        if not isinstance(outputs := context.outputs.emulate(graph, samples, "validate", None), str):
+            found.append(context.outputs.compare(outputs, reference, samples, "validate", None))
+    return found
 
 
 def _source_notes(source: Source, split: bool) -> list[str]:
@@ -162,6 +207,10 @@ def _source_notes(source: Source, split: bool) -> list[str]:
         notes.append(
             "The images' preprocessing is a guess. Set `resize`, `scale`, `mean` and `std` as the model was trained, "
             "and review the thresholds if that changes the outputs' scale."
+        )
+    if "sample_rate" in source:
+        notes.append(
+            "The sound's rate is that of the files. Check that it is the model's, and whether it needs `normalise`."
         )
     if source.get("cast"):
         notes.append("The samples' types are not the model's, so `cast: true` converts them.")

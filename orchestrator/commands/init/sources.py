@@ -13,8 +13,9 @@ from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.sources import Preprocessing
 from orchestrator.recipe.textfile import has_stray_bytes
 from orchestrator.recipe.values import is_relative
+from orchestrator.samples.audio import rate_and_channels
 from orchestrator.samples.images import channels_last
-from orchestrator.samples.locate import IMAGE_SUFFIXES, sample_files
+from orchestrator.samples.locate import AUDIO_SUFFIXES, IMAGE_SUFFIXES, sample_files
 
 Source = dict[str, Any]
 """A recipe's `samples`, as plain data."""
@@ -70,6 +71,12 @@ def _plain(paths: Sequence[str], base: Path, specs: Sequence[TensorSpec]) -> tup
 
 def _steps(files: Sequence[Path], spec: TensorSpec) -> Source:
     """The commonest preprocessing. Nothing in an ONNX file says which one the model was trained with."""
+    if sound := next((path for path in files if path.suffix.lower() in AUDIO_SUFFIXES), None):
+        rate, channels = rate_and_channels(sound)
+        fixed = [size for size in spec.shape or () if isinstance(size, int) and size > _LENGTH]
+        return {"sample_rate": rate, "channels": "stereo" if channels == 2 else "mono"} | (
+            {"length": max(fixed)} if fixed else {}
+        )
     if len(spec.shape or ()) not in (3, 4) or not any(path.suffix.lower() in IMAGE_SUFFIXES for path in files):
         return {}
     assert spec.shape is not None

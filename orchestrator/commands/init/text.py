@@ -2,13 +2,14 @@
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import yaml
 
 from orchestrator.commands.init.draft import Draft
 from orchestrator.commands.init.sources import escaped
+from orchestrator.commands.init.thresholds import families
 from orchestrator.core.tensors import TensorSpec
 from orchestrator.recipe.model import RECIPE_VERSION
 from orchestrator.report.wording import counted, printable
@@ -17,6 +18,7 @@ _WIDTH = 116
 _REMARKS = {
     "random": "weak evidence; give real inputs, such as `files: data/*.npz`",
     "resize": "GUESS; or letterbox, or crop",
+    "sample_rate": "GUESS; it must be the model's. `normalise: true` beside it gives mean 0 and variance 1",
     "scale": "GUESS; then (pixel * scale - mean) / std, with `mean` and `std` beside it",
 }
 _SETTINGS = """\
@@ -49,9 +51,20 @@ def recipe_text(draft: Draft) -> str:
 def _model(draft: Draft) -> Iterator[str]:
     yield "model:"
     yield f"  path: {_flow(escaped(draft.model))}"
-    for spec in draft.interface.inputs:
-        yield from _comment(f"Input {_described(spec)}", 2)
-    if draft.shapes:
+    for key, specs in families(draft.interface.inputs).items():
+        yield from _comment(f"Input {_described(key, specs)}", 2)
+    if draft.dims:
+        yield "  dims:  # GUESS; each is one size, or {min: 1, opt: 4, max: 8}"
+        if draft.decoder:
+            for dims, role in zip(draft.dims, ("decode, which is timed", "prefill"), strict=True):
+                yield f"    - {_flow(dims)}  # {role}"
+        else:
+            yield from (f"    {_flow(name)}: {_flow(sizes)}" for name, sizes in draft.dims[0].items())
+    elif draft.spanned_dims:
+        yield "  # The engine takes the range that the samples span. For another, state it:"
+        yield "  # dims:"
+        yield from (f"  #   {_flow(name)}: {_flow(sizes)}" for name, sizes in draft.spanned_dims.items())
+    elif draft.shapes:
         yield "  shapes:  # GUESS"
         for name, shape in draft.shapes.items():
             yield f"    {_flow(name)}: {_flow(dict.fromkeys(('min', 'opt', 'max'), shape))}"
@@ -69,6 +82,10 @@ def _samples(draft: Draft) -> Iterator[str]:
     if draft.split:
         yield "validation:  # decides the verdict"
         yield "  split: 0.5  # this share of the samples is held out"
+    if draft.decoder and draft.stepped:
+        yield f"  feedback: {_flow(draft.decoder.feedback)}  # each sample is one step; `steps: N` cuts sequences"
+    elif draft.decoder:
+        yield f"  # feedback: {_flow(draft.decoder.feedback)}  # if the samples are consecutive steps"
 
 
 def _block(source: dict[str, Any], indent: int) -> Iterator[str]:
@@ -92,15 +109,16 @@ def _acceptance(draft: Draft) -> Iterator[str]:
             2,
         )
     yield "  outputs:"
-    for spec in draft.interface.outputs:
-        gate = draft.gates[spec.name]
-        yield from _comment(f"{_described(spec)}. {gate.basis}", 4)
-        yield f"    {_flow(spec.name)}: {_flow(gate.limits)}"
+    for key, specs in families(draft.interface.outputs).items():
+        gate = draft.gates[key]
+        yield from _comment(f"{_described(key, specs)}. {gate.basis}", 4)
+        yield f"    {_flow(key)}: {_flow(gate.limits)}"
 
 
-def _described(spec: TensorSpec) -> str:
+def _described(key: str, specs: Sequence[TensorSpec]) -> str:
+    spec = specs[0]
     shape = "of unknown rank" if spec.shape is None else f"[{', '.join(map(str, spec.shape))}]"
-    return f"{spec.name}: {spec.dtype} {shape}"
+    return f"{key}: {f'{len(specs)} tensors such as ' if specs[1:] else ''}{spec.dtype} {shape}"
 
 
 def _comment(text: str, indent: int) -> list[str]:

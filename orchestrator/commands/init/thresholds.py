@@ -1,6 +1,8 @@
 """Proposes an output's thresholds from its emulated FP16 error and its scale."""
 
 import math
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -15,6 +17,11 @@ _MOST_NOISE = 0.02
 """A mean error beyond this share of the mean magnitude is damage rather than rounding."""
 _LOOSEST = 0.25
 """A limit beyond this share of the largest magnitude would let anything through."""
+_SUITED = {
+    "rel_l2": (4, 4 * _ROUNDING, _MOST_NOISE, "A relative error suits tensors of different scales."),
+    "max_kl": (_ROOM["max_abs"] ** 2, 1e-5, 0.02, "Logits matter only through their softmax, which KL compares."),
+}
+"""The room, the least limit, the most that is still noise, and why. KL grows with the square of the error."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,35 @@ class Gate:
 
 
 UNMEASURED = Gate({"max_abs": 0.01}, "PLACEHOLDER: nothing was measured.")
+
+
+def families(specs: Sequence[TensorSpec]) -> dict[str, list[TensorSpec]]:
+    """The outputs by the key of their gate: a pattern for numbered ones, such as a cache's, or else their name."""
+    found: dict[str, list[TensorSpec]] = defaultdict(list)
+    for spec in specs:
+        start = re.match(r"[A-Za-z_./]+(?=[0-9])", spec.name)
+        alike = [other for other in specs if start and other.name.startswith(start[0])]
+        numbered = start and len(alike) > 2 and all("float" in other.dtype for other in alike)
+        found[f"{start[0]}*" if start and numbered else spec.name].append(spec)
+    return found
+
+
+def holds_logits(spec: TensorSpec) -> bool:
+    classes = spec.shape[-1] if spec.shape and len(spec.shape) in (2, 3) else 0
+    return "logit" in spec.name.lower() and "float" in spec.dtype and isinstance(classes, int) and classes > 1
+
+
+def propose_for(specs: Sequence[TensorSpec], scales: Sequence[OutputError], noises: Sequence[OutputError]) -> Gate:
+    """One gate for a family of outputs. The sequences have an item for each output and set of samples."""
+    plain = propose(specs[0], scales, noises)
+    metric = "rel_l2" if specs[1:] else "max_kl" if holds_logits(specs[0]) else None
+    if metric is None or not all(scale.reference_max_abs for scale in scales):
+        return plain
+    room, least, most, meaning = _SUITED[metric]
+    measured = max((_error(noise, metric) for noise in noises), default=math.inf)
+    if measured > most:
+        return Gate({metric: most}, f"{meaning} The limit is a usual one, since FP16 breaks it or was not emulated.")
+    return Gate({metric: _round_up(max(room * measured, least))}, f"{meaning} Emulated FP16 error: {measured:.2g}.")
 
 
 def propose(spec: TensorSpec, scales: Sequence[OutputError], noises: Sequence[OutputError]) -> Gate:

@@ -29,9 +29,10 @@ def check(
     settings: flags.Settings = None,
     locked: flags.Locked = False,
     no_code: flags.NoCode = False,
+    executor: flags.Executor = "local",
 ) -> None:
     """Check recipes and their overrides against the model. Builds nothing and runs no recipe code."""
-    options = Options(artifacts=artifacts, settings=settings or (), locked=locked, no_code=no_code)
+    options = Options(artifacts=artifacts, settings=settings or (), locked=locked, no_code=no_code, executor=executor)
     with live_progress() as progress:
         workspace = Workspace(options, progress)
         results = [checked for path in find_recipes(recipes) for checked in _check_file(workspace, path)]
@@ -50,9 +51,12 @@ def plan(
     force: flags.Force = False,
     locked: flags.Locked = False,
     no_code: flags.NoCode = False,
+    executor: flags.Executor = "local",
 ) -> None:
     """Show what `run` would do, and why each stage is stale."""
-    options = Options(artifacts=artifacts, settings=settings or (), force=force, locked=locked, no_code=no_code)
+    options = Options(
+        artifacts=artifacts, settings=settings or (), force=force, locked=locked, no_code=no_code, executor=executor
+    )
     workspace = Workspace(options)
     previews = [
         preview(workspace, row) for path in find_recipes(recipes) for row in load_recipes(path, options.settings)

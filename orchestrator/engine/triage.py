@@ -10,7 +10,7 @@ from orchestrator.engine.process import Outcome
 from orchestrator.engine.protocol import NO_MEMORY, Failure, layer_named
 
 _REDUCE = "`trt-recipe reduce` shrinks the model to the nodes that fail."
-_CRASH = f"Try a lower builder.optimization_level, FP32 for the nodes near that layer, or another TensorRT. {_REDUCE}"
+_CRASH = f"Try a lower builder.optimization_level, or another TensorRT. {_REDUCE}"
 _FIXES = {
     "segfault": _CRASH,
     "abort": _CRASH,
@@ -18,7 +18,7 @@ _FIXES = {
     "killed": "Check the memory and time limits of the job or container, and run again.",
     "timeout": "Raise builder.timeout, or lower builder.optimization_level and keep a builder.timing_cache.",
     "parse-error": "Replace the operator in the export, load a plugin for it (builder.plugins) or use another runtime.",
-    "build-failed": f"Replace the nodes in the export, keep them in FP32, or try another runtime. {_REDUCE}",
+    "build-failed": f"Replace the nodes in the export, or try another runtime. {_REDUCE}",
     "unsupported-type": "Give these nodes another precision, or use a runtime and target that have this one.",
     "context-failed": f"Build on this GPU with this TensorRT; if it was, try another TensorRT release. {_REDUCE}",
     "run-failed": f"Check that the samples lie within model.shapes, or try another TensorRT release. {_REDUCE}",

@@ -13,6 +13,8 @@ from orchestrator.graph.values import PRECISIONS, op_of, precision_of
 _ONNX_NAMES: dict[Precision, str] = {"fp32": "tensor(float)", "fp16": "tensor(float16)", "bf16": "tensor(bfloat16)"}
 _ANY = frozenset(_ONNX_NAMES)
 _BF16_OPSET = 13
+KEEP_FP32 = "trt-recipe.repair.fp32"
+"""In the metadata of a node that a repair brought to FP32 from a type that no lower one can stand in for."""
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ def signature_of(node: ir.Node, opset: int) -> Signature | None:
     tensors = all(
         isinstance(value.type, ir.TensorType) for value in (*node.inputs, *node.outputs) if value and value.name
     )
-    if op_of(node) in KEEP_TYPE or not tensors:
+    if op_of(node) in KEEP_TYPE or KEEP_FP32 in node.metadata_props or not tensors:
         return fixed
     castable = _ANY if opset >= _BF16_OPSET else _ANY - {"bf16"}
     if op_of(node) == "Cast":  # one to a low type is the author's own rounding

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from orchestrator.core.errors import InputError
+from orchestrator.graph.support.release import Release
 from orchestrator.pipeline.engines import Engines
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.outputs import Outputs
@@ -28,6 +29,7 @@ class Context:
         except InputError as error:
             raise InputError(f"{loaded.where(['target'])}: {error.message}", error.fix, code=error.code) from None
         self.inputs = Inputs(loaded, recipe, scheduler, least_opset(recipe, self.setup))
+        self.inputs.models.release = Release.of(self.setup.kind, self.setup.version)
         self.plans = Plans(self.inputs, self.setup)
         self.engines = Engines(self.inputs, self.setup)
         self.outputs = Outputs(self.inputs, self.plans, self.engines, self.setup)

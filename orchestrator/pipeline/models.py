@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from orchestrator.core.errors import InputError
-from orchestrator.core.findings import Finding, listing
+from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Profile, SampleInfo
 from orchestrator.graph.outline import ModelFacts
+from orchestrator.graph.support.release import Release
 from orchestrator.pipeline.hub import current_commit
+from orchestrator.pipeline.related_sizes import pinned_sizes, wrongly_tied
 from orchestrator.pipeline.scheduler import Done
-from orchestrator.pipeline.stages import fetch, prepare
+from orchestrator.pipeline.stages import fetch, prepare, repair
 from orchestrator.pipeline.stages.handles import ModelFiles, Samples
 from orchestrator.pipeline.task import Input, Notes
 from orchestrator.recipe.paths import expand
@@ -29,6 +31,9 @@ class Models:
         self._inputs, self._opset = inputs, opset
         self._loaded, self._recipe, self._scheduler = inputs.loaded, inputs.recipe, inputs.scheduler
         self._findings: list[Finding] = []
+        self._baked: int | None = None
+        self.release = Release()
+        """The target's, which the context sets."""
 
     @cached_property
     def original(self) -> ModelFiles:
@@ -60,7 +65,13 @@ class Models:
 
     @cached_property
     def prepared(self) -> Done[ModelFacts]:
-        return self._scheduler.run(prepare.task(self.original, self._opset), "")
+        try:
+            return self._scheduler.run(prepare.task(self.original, self._opset, self._recipe.model.freeze), "")
+        except InputError as error:
+            if error.code != "bad-freeze":
+                raise
+            place = self._loaded.where(["model", "freeze"])
+            raise InputError(f"{place}: model.freeze: {error.message}", error.fix, code=error.code) from None
 
     def exported(self) -> Done[Notes]:
         export = self._recipe.model.export
@@ -81,23 +92,87 @@ class Models:
             label, {"model": model} | self._inputs.inputs({f"weights {name}": folder / name for name in names})
         )
 
+    @cached_property
+    def surveyed(self) -> Done[repair.Repaired]:
+        """With the repairs that hold for every shape, which need no samples."""
+        return self._scheduler.run(repair.task(self.prepared.input(), self._params), "survey")
+
+    @cached_property
+    def repairing(self) -> Done[repair.Repaired]:
+        """With those that hold for the profiles, too."""
+        surveyed, inputs = self.surveyed, self._inputs
+        if not self._params.enabled or not any(spec.dynamic for spec in inputs.interface.inputs):
+            return surveyed
+        profiles, seen = inputs.profiles, inputs.samples("validation").contents.samples
+        params = self._params._replace(untied=wrongly_tied(inputs.interface, profiles, seen), baked_batch=self._baked)
+        done = self._repaired_with(params, "dimensions")
+        if (refused := _refused(done)) and (pinned := pinned_sizes(inputs.interface, profiles)):
+            helped = self._repaired_with(params._replace(pinned=pinned), "pinned")
+            return helped if _refused(helped) < refused else done
+        return done
+
     @property
     def repaired(self) -> Done[ModelFacts]:
-        return self.prepared
+        return self.folder_of(self.repairing)
+
+    def folder_of(self, done: Done[repair.Repaired]) -> Done[ModelFacts]:
+        return done if done.result.repairs else self.prepared
+
+    @property
+    def fingerprint(self) -> list[str]:
+        """All that decides which nodes a lock file's plan is for. For most models, only their files."""
+        repairs = [f"{each.name} {each.nodes}" for each in self.surveyed.result.repairs]
+        frozen = [f"{name}={value}" for name, value in self._recipe.model.freeze.items()]
+        return sorted(file.digest for file in self.original.files.values()) + sorted(frozen) + repairs
 
     def runnable(self, profiles: list[Profile], samples: Sequence[SampleInfo]) -> list[Profile]:
-        return profiles
+        """Raises for a stated profile that cannot run, and corrects an inferred one."""
+        if all(span.min == span.max for profile in profiles for span in profile.shapes.values()) and len(profiles) < 2:
+            return profiles
+        real, stated = self._inputs.samples("validation"), self._inputs.stated_profiles
+        params = repair.CornerParams(profiles, stated, list(samples), real.contents, self._params.enabled)
+        key = "dims" if self._recipe.model.dims else "shapes"
+        with self._inputs.blaming("model", *([key] if stated else [])):
+            found = self._scheduler.run(repair.corners(self.prepared.input(), params, real), "corners").result
+        self._findings += found.findings
+        self._baked = found.baked_batch
+        return found.profiles
 
     def reference(self, samples: Samples) -> ModelFiles:
         if other := self._recipe.reference.model:
-            return self._named(other, None, "reference", "model")
-        facts, precision = self.prepared.result, self._recipe.precision
-        if facts.low_precision_nodes or (facts.quantised and precision.default == "as-is"):
-            low = facts.low_precision_nodes
-            what = f"computes {listing(low, 3)} in low precision" if low else "is quantised"
-            raise InputError(
-                f"{self.original.label} {what} already, so it cannot be its own reference.",
-                "Name the FP32 export under `reference.model`, or stored outputs under `reference.outputs`.",
-                code="reference-required",
-            )
-        return self.original
+            named = self._named(other, None, "reference", "model")
+            changes = repair.ReferenceParams(self._recipe.model.freeze, self._has_fixed_noise, None)
+            return self._derived(named, changes) if any(changes) else named
+        return self.own_reference(samples)
+
+    def own_reference(self, samples: Samples | None = None) -> ModelFiles:
+        """The user's own file, unless it could not serve: then frozen, with fixed noise, or widened to FP32."""
+        baked = self._baked if samples and self._inputs.profiles and _other_batch(samples, self._baked) else None
+        changes = repair.ReferenceParams(self._recipe.model.freeze, self._has_fixed_noise, baked)
+        as_it_is = not any(changes) and not self.prepared.result.low_precision_nodes
+        return self.original if as_it_is else self._derived(self.original, changes)
+
+    @property
+    def _has_fixed_noise(self) -> bool:
+        return self._params.enabled and self.surveyed.result.random
+
+    @property
+    def _params(self) -> repair.Params:
+        return repair.Params(self.release, self._recipe.model.repair, bool(self._recipe.builder.plugins))
+
+    def _repaired_with(self, params: repair.Params, slot: str) -> Done[repair.Repaired]:
+        same = params == self._params
+        return self.surveyed if same else self._scheduler.run(repair.task(self.prepared.input(), params), slot)
+
+    def _derived(self, model: ModelFiles, changes: repair.ReferenceParams) -> ModelFiles:
+        done = self._scheduler.run(repair.reference_model(model, changes), "model")
+        weights = {f"weights {name}": done.input(name) for name in done.entry.listing if name.endswith(".data")}
+        return ModelFiles(model.label, {"model": done.input("model.onnx")} | weights)
+
+
+def _refused(done: Done[repair.Repaired]) -> int:
+    return sum(len(finding.nodes) for finding in done.result.findings if finding.code == "unsupported-node")
+
+
+def _other_batch(samples: Samples, baked: int | None) -> bool:
+    return any(all(shape[:1] != [baked] for shape in info.shapes.values()) for info in samples.contents.samples)

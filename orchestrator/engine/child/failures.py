@@ -13,12 +13,15 @@ _TYPE_REFUSED = re.compile(
     r"HW-specific datatypes: (?P<compiler>\w+)"
     r"|(?P<named>FP32|FP16|BF16|INT8|FP8)\b[^.]* (?:is not supported|requires? hardware|not supported on)"
 )
+_NO_DRIVER = re.compile(r"cudaError 35|driver version is insufficient|catchCudaError", re.IGNORECASE)
 _COMPILER_NAMES = {"b16": "BF16", "fp8_e4m3": "FP8"}
 # All that TensorRT-RTX 1.4 says of an INT8 convolution is an assertion that lists the other types.
 _CONVOLUTION_TYPE_CHECK = re.compile(r"cudnn_impl.*CHECK\(dtype ==")
 
 
 def build_error(adapter: Adapter, network: Any) -> EngineError:
+    # Without a GPU, the missing driver is logged too, and has nothing to do with the failure.
+    adapter.errors[:] = [error for error in adapter.errors if not _NO_DRIVER.search(error)] or adapter.errors
     reason = adapter.reason()
     nodes = nodes_named(network, reason)
     if refused := _TYPE_REFUSED.search(reason):

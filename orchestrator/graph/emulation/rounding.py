@@ -16,8 +16,11 @@ _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "precision")
 _LOW = (int(ir.DataType.FLOAT16), int(ir.DataType.BFLOAT16))
 
 
-def emulation_graph(model: ir.Model) -> ir.Model:
-    """Consume a typed model. Each tensor's name goes to its rounded value; low inputs and outputs become FP32."""
+def emulation_graph(model: ir.Model, *, rounded: bool = True) -> ir.Model:
+    """Consume a typed model. Each tensor's name goes to its rounded value; low inputs and outputs become FP32.
+
+    Unless `rounded`, it is only widened.
+    """
     editor = Editor(model)
     for value in model.graph.initializers.values():
         if _is_low(value) and value.const_value is not None:
@@ -28,9 +31,9 @@ def emulation_graph(model: ir.Model) -> ir.Model:
             _widen_containers(node)
             exact = moves_only(node) and op_of(node) != "Cast"
             for value in filter(_is_low, node.outputs):
-                _widen(editor, value, rounded=not exact)
+                _widen(editor, value, rounded=rounded and not exact)
         for value in filter(_is_low, graph.inputs):
-            _widen(editor, value, rounded=graph is model.graph)
+            _widen(editor, value, rounded=rounded and graph is model.graph)
     restore_channels(model)
     return model
 

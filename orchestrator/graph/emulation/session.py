@@ -73,6 +73,14 @@ def open_session(model: ir.Model, label: str, provider: str = CPU) -> Iterator[S
             session.close()
 
 
+def loads(path: Path) -> bool:
+    try:
+        Session(path, "the model").close()
+    except CannotRunError:
+        return False
+    return True
+
+
 @cache
 def cuda_loads() -> bool:
     """ONNX Runtime lists the provider even where its libraries are missing, so only running something tells."""

@@ -8,6 +8,7 @@ from orchestrator.graph import onnx_api
 from orchestrator.graph.signature import is_plugin
 from orchestrator.graph.values import inputs_of, name_of, precision_of
 
+_CONTRIB = "com.microsoft"
 _NOT_FLOATS = {"tensor(int64)": ir.DataType.INT64, "tensor(bool)": ir.DataType.BOOL}
 
 
@@ -26,7 +27,7 @@ def infer_all_types(model: ir.Model) -> list[Finding]:
     while _assume_types(unknown, opset):
         _infer_afresh(model, inferable)
     findings = _restore_shapes(declared)
-    if assumed := list(dict.fromkeys(name_of(node) for node, _ in unknown)):
+    if assumed := list(dict.fromkeys(name_of(node) for node, _ in unknown if node.domain != _CONTRIB)):
         message = f"The model does not declare what {listing(assumed)} return; their inputs' type is assumed."
         findings.append(Finding(code="assumed-type", nodes=assumed, message=message, fix="If not, add `value_info`."))
     return findings
@@ -45,10 +46,23 @@ def _assume_types(results: list[tuple[ir.Node, ir.Value]], opset: int) -> bool:
     changed = False
     for node, value in results:
         floats = (operand.dtype for operand in inputs_of(node) if precision_of(operand))
-        dtype = _demanded_type(value, opset) or next(floats, None) or ir.DataType.FLOAT
+        dtype = _contrib_type(node, value) or _demanded_type(value, opset) or next(floats, None) or ir.DataType.FLOAT
         changed |= value.dtype != dtype
         value.type = ir.TensorType(dtype)
     return changed
+
+
+def _contrib_type(node: ir.Node, value: ir.Value) -> ir.DataType | None:
+    """The results of ONNX Runtime's own operators that are not floats."""
+    if node.domain != _CONTRIB:
+        return None
+    if node.op_type == "EmbedLayerNormalization" and value.index() == 1:
+        return ir.DataType.INT32
+    quantised = node.op_type.startswith("QLinear") or node.op_type == "QuantizeLinear"
+    if quantised or (node.op_type == "QGemm" and len(node.inputs) > 8):
+        stored = (each.dtype for each in reversed(inputs_of(node)) if each.dtype and each.dtype.is_integer())
+        return next(stored, ir.DataType.UINT8)
+    return None
 
 
 def _demanded_type(value: ir.Value, opset: int) -> ir.DataType | None:

@@ -4,6 +4,7 @@ A prepared model has no local functions, no Constant nodes and no initializers o
 every name in it is unique, and every tensor has its type.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,14 +17,17 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.graph import onnx_api
 from orchestrator.graph.blocks.find import find_blocks
+from orchestrator.graph.emulation.session import loads
 from orchestrator.graph.files import load_model, root_cause
 from orchestrator.graph.modules import with_modules
 from orchestrator.graph.ops import HEAVY, QUANTISERS
 from orchestrator.graph.outline import ModelFacts, NodeInfo, Outline
+from orchestrator.graph.prepare.freeze import Frozen, freeze
 from orchestrator.graph.prepare.functions import inline_functions
 from orchestrator.graph.prepare.inference import infer_all_types
 from orchestrator.graph.prepare.naming import name_uniquely
 from orchestrator.graph.prepare.opset6 import flatten_hardmaxes, keep_resampling, step_to_opset_7
+from orchestrator.graph.prepare.signals import give_signals_their_last_axis
 from orchestrator.graph.tidy import lift_constants, remove_unused, resolve_cast_like, separate_outputs
 from orchestrator.graph.values import name_of, op_of, precision_of
 
@@ -39,14 +43,23 @@ class Prepared:
     facts: ModelFacts
 
 
-def prepare_file(path: Path, label: str | None = None, opset: int = 0) -> Prepared:
-    return prepare(load_model(path, label), label or str(path), opset)
-
-
-def prepare(model: ir.Model, label: str = "The model", opset: int = 0) -> Prepared:
-    """Consume `model`. `opset` is the least that the wanted types need."""
+def prepare_file(path: Path, label: str | None = None, opset: int = 0, frozen: Frozen | None = None) -> Prepared:
+    """A model that breaks ONNX's rules is taken all the same if ONNX Runtime takes it."""
+    label = label or str(path)
     try:
-        return _prepare(model, label, opset)
+        return prepare(freeze(load_model(path, label), frozen or {}), label, opset)
+    except InputError as error:
+        if error.code != "invalid-model" or not loads(path):
+            raise
+        model, cause = freeze(load_model(path, label), frozen or {}), error.message.partition("ONNX model: ")[2]
+    message = f"{label} breaks a rule of ONNX, but ONNX Runtime takes it, and so it is used as it is: {cause}"
+    return prepare(model, label, opset, [Finding(code="lenient-model", severity="info", message=message)])
+
+
+def prepare(model: ir.Model, label: str = "The model", opset: int = 0, excused: Sequence[Finding] = ()) -> Prepared:
+    """Consume `model`. `opset` is the least that the wanted types need. A model that is `excused` is not checked."""
+    try:
+        return _prepare(model, label, opset, excused)
     except (*onnx_api.ONNX_ERRORS, ir.passes.PassError, ir.passes.InvariantError, ir.serde.SerdeError) as error:
         raise InputError(
             f"{label} is not a valid ONNX model: {root_cause(error)}",
@@ -55,7 +68,7 @@ def prepare(model: ir.Model, label: str = "The model", opset: int = 0) -> Prepar
         ) from None
 
 
-def _prepare(model: ir.Model, label: str, opset: int) -> Prepared:
+def _prepare(model: ir.Model, label: str, opset: int, excused: Sequence[Finding]) -> Prepared:
     model.opset_imports.setdefault("", model.opset_imports.pop("ai.onnx", 1))
     _set_ir_version(model)
     _require_tensors(model, label)
@@ -68,16 +81,19 @@ def _prepare(model: ir.Model, label: str, opset: int) -> Prepared:
     nodes = list(model.graph.all_nodes())
     users = with_modules([_info(node, aliases) for node in nodes], nodes)
     _tidy(model)
-    findings = infer_all_types(model)
-    onnx_api.check(model)
+    findings = [*excused, *infer_all_types(model)]
+    if give_signals_their_last_axis(model):
+        infer_all_types(model)
+    if not excused:
+        onnx_api.check(model)
     resolve_cast_like(model)
 
     has_layernorm = any(block.kind == "layernorm" for block in find_blocks(model))
     needed = max(opset, 13 if onnx_api.opset_of(model) < OLDEST_OPSET else 0)
-    model = _upgrade(model, needed, LAYERNORM_OPSET if has_layernorm else 0, label, findings)
+    model = upgrade(model, needed, LAYERNORM_OPSET if has_layernorm else 0, label, findings)
     known = {info.name for info in users}
     added = [_info(node, aliases) for node in model.graph.all_nodes() if node.name not in known]
-    return Prepared(model, Outline(nodes=users + added, blocks=find_blocks(model)), _facts(model, findings))
+    return Prepared(model, Outline(nodes=users + added, blocks=find_blocks(model)), facts_of(model, findings))
 
 
 def _info(node: ir.Node, aliases: dict[str, list[str]]) -> NodeInfo:
@@ -106,7 +122,7 @@ def _require_tensors(model: ir.Model, label: str) -> None:
             )
 
 
-def _upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: list[Finding]) -> ir.Model:
+def upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: list[Finding]) -> ir.Model:
     """Reach opset `needed` or fail; reach `wished` if the converter can."""
     old, new = onnx_api.opset_of(model), max(needed, wished)
     if new <= old:
@@ -118,7 +134,7 @@ def _upgrade(model: ir.Model, needed: int, wished: int, label: str, findings: li
         if needed == new:
             raise InputError(cause, f"Export it at opset {new} or later.") from None
         findings.append(Finding(code="opset-kept", message=f"{cause} Its LayerNorms stay decomposed."))
-        return _upgrade(model, needed, 0, label, findings)
+        return upgrade(model, needed, 0, label, findings)
     findings.append(Finding(code="opset-upgraded", severity="info", message=f"Upgraded from opset {old} to {new}."))
     return result
 
@@ -140,7 +156,7 @@ def _converted(model: ir.Model, opset: int) -> ir.Model:
     return result
 
 
-def _facts(model: ir.Model, findings: list[Finding]) -> ModelFacts:
+def facts_of(model: ir.Model, findings: list[Finding]) -> ModelFacts:
     nodes = list(model.graph.all_nodes())
     low = [node for node in nodes if op_of(node) in HEAVY and precision_of(node.inputs[0]) in ("fp16", "bf16")]
     return ModelFacts(

@@ -1,6 +1,6 @@
 """Brings the user's model into one normal form, and finds its blocks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from orchestrator.core.record import Record
 from orchestrator.graph.outline import ModelFacts
@@ -11,18 +11,19 @@ from orchestrator.pipeline.task import Input, Task
 class Params(NamedTuple):
     opset: int
     """The least that the recipe's types need."""
+    frozen: dict[str, Any]
 
 
 class WeightFiles(Record):
     names: list[str]
 
 
-def task(model: ModelFiles, opset: int) -> Task[ModelFacts]:
+def task(model: ModelFiles, opset: int, frozen: dict[str, Any]) -> Task[ModelFacts]:
     return Task(
         "prepare",
         "orchestrator.pipeline.work.prepare:run",
         ModelFacts,
-        Params(opset),
+        Params(opset, frozen),
         model.files,
         {"label": model.label},
     )

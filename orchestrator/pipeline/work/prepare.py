@@ -9,7 +9,7 @@ from orchestrator.pipeline.task import Job
 
 def run(job: Job[Params]) -> ModelFacts:
     """The weights go into a file of their own, so that later stages read only those that they need."""
-    prepared = prepare_file(job.files["model"], job.hints["label"], job.params.opset)
+    prepared = prepare_file(job.files["model"], job.hints["label"], job.params.opset, job.params.frozen)
     save_model(prepared.model, job.out, inline_limit=0)
     prepared.outline.save(job.out / "outline.json")
     return prepared.facts

@@ -1,0 +1,1 @@
+"""Equivalent graphs for what a TensorRT release refuses."""

@@ -1,0 +1,155 @@
+"""The operators that take only a few others to write."""
+
+import math
+from collections.abc import Callable
+from itertools import permutations
+
+import numpy as np
+import onnx_ir as ir
+
+from orchestrator.graph.repairs.repair import Repair, Results, cannot
+from orchestrator.graph.repairs.writer import BOOL, Writer
+from orchestrator.graph.support.view import operands, setting
+from orchestrator.graph.values import inputs_of, op_of
+
+_LARGEST_DETERMINANT = 4
+
+
+def _dropout(w: Writer, node: ir.Node) -> Results:
+    w.note = "It passes its input on, as in inference."
+    return [x := node.inputs[0], w.Expand(np.array(True), w.Shape(x))]
+
+
+def _arg(w: Writer, node: ir.Node) -> Results:
+    attributes = {**node.attributes, "axis": 1, "keepdims": 0}
+    found = w.emit(node.op_type, [w.Unsqueeze(node.inputs[0], [0])], attributes)[0]
+    return found if setting(node, "keepdims", 1) else w.Squeeze(found, [0])
+
+
+def _hardmax(w: Writer, node: ir.Node) -> Results:
+    x = inputs_of(node)[0]
+    axis = setting(node, "axis", -1) % w.rank(x)
+    places = w.Reshape(w.count(w.size(x, axis)), [-1, *[1] * (w.rank(x) - 1 - axis)])
+    return w.cast(w.Equal(w.ArgMax(x, axis=axis), places), x.dtype)
+
+
+def _is_inf(w: Writer, node: ir.Node) -> Results:
+    x = node.inputs[0]
+    signs = {"detect_positive": math.inf, "detect_negative": -math.inf}
+    tests = [w.Equal(x, bound) for name, bound in signs.items() if setting(node, name, 1)] or [w.Less(x, x)]
+    return w.Or(tests[0], tests[-1])
+
+
+def _log1p(w: Writer, node: ir.Node) -> Results:
+    """The series serves where 1 + x would lose x."""
+    x = node.inputs[0]
+    series = w.Mul(near := w.Clip(x, -0.01, 0.01), w.Add(w.Mul(near, w.Sub(w.Div(near, 3.0), 0.5)), 1.0))
+    return w.Where(w.Equal(near, x), series, w.Log(w.Add(x, 1.0)))
+
+
+def _expm1(w: Writer, node: ir.Node) -> Results:
+    x = node.inputs[0]
+    series = w.Mul(near := w.Clip(x, -0.01, 0.01), w.Add(w.Mul(near, w.Add(w.Div(near, 6.0), 0.5)), 1.0))
+    return w.Where(w.Equal(near, x), series, w.Sub(w.Exp(x), 1.0))
+
+
+def _mod(w: Writer, node: ir.Node) -> Results:
+    rest, divisor = w.Mod(*node.inputs, fmod=1), node.inputs[1]
+    return w.Where(w.Less(w.Mul(w.Sign(rest), w.Sign(divisor)), 0.0), w.Add(rest, divisor), rest)
+
+
+def _pad(w: Writer, node: ir.Node) -> Results:
+    x, pads, fill, given = operands(node, 4)
+    rank = w.rank(x)
+    axes = list(range(rank)) if given is None else [axis % rank for axis in w.constant(given, "axes").tolist()]
+    amounts = {axis: [w.Gather(pads, n + side) for side in (0, len(axes))] for n, axis in enumerate(axes)}
+    if setting(node, "mode") != "wrap":
+        whole = [amounts.get(axis, (0, 0))[side] for side in (0, 1) for axis in range(rank)]
+        return w.Pad(x, whole, fill, mode=setting(node, "mode", "constant"))
+    for axis, (before, after) in amounts.items():
+        if not all(w.view.constant(each) == 0 for each in (before, after)):
+            size = w.size(x, axis)
+            x = w.Gather(
+                x,
+                w.Mod(w.Add(w.Range(w.Neg(before), w.Add(size, after), 1), w.Mul(w.Abs(before), size)), size),
+                axis=axis,
+            )
+    return x
+
+
+def _split(w: Writer, node: ir.Node) -> Results:
+    x, axis, count = inputs_of(node)[0], setting(node, "axis", 0), len(node.outputs)
+    step = -(-w.fixed(x, axis) // count)
+    return [w.part(x, axis, index * step, (index + 1) * step) for index in range(count)]
+
+
+def _determinant(w: Writer, node: ir.Node) -> Results:
+    x = inputs_of(node)[0]
+    if (size := w.fixed(x, -1)) > _LARGEST_DETERMINANT:
+        cannot(f"its matrices have more than {_LARGEST_DETERMINANT} rows")
+    orders = np.array(list(permutations(range(size))))
+    signs = np.round(np.linalg.det(np.eye(size)[orders]))
+    entries = w.Gather(w.shaped(x, [*w.sizes(x)[:-2], size * size]), orders + size * np.arange(size), axis=-1)
+    return w.ReduceSum(w.Mul(w.ReduceProd(entries, [-1], keepdims=0), w.cast(signs, x.dtype)), [-1], keepdims=0)
+
+
+def _logical(w: Writer, node: ir.Node) -> Results:
+    """Masks that were cast to integers, and the low bits of a number, are what models use these for."""
+    bits = [value.producer() for value in inputs_of(node)]
+    if node.op_type != "BitwiseNot" and all(op_of(n) == "Cast" and n and inputs_of(n)[0].dtype == BOOL for n in bits):
+        flags = [n.inputs[0] for n in bits if n]
+        return w.cast(w.emit(node.op_type.removeprefix("Bitwise"), flags, {})[0], node.outputs[0].dtype)
+    x, other = operands(node, 2)
+    if node.op_type == "BitwiseNot":
+        return w.Sub(-1 if x.dtype.is_signed() else int(x.dtype.max), x)
+    mask = w.view.constant(other, 1)
+    if (
+        node.op_type == "BitwiseAnd"
+        and mask is not None
+        and 0 <= (low := mask.item()) < x.dtype.max
+        and not low & (low + 1)
+    ):
+        return w.Mod(x, mask + 1)
+    return cannot("")
+
+
+def _shift(w: Writer, node: ir.Node) -> Results:
+    x, amount = inputs_of(node)
+    factor = np.asarray(np.ones_like(known := w.constant(amount, "shift")) << known)
+    return w.Mul(x, factor) if setting(node, "direction") == "LEFT" else w.Div(x, factor)
+
+
+def _mel_weights(w: Writer, node: ir.Node) -> Results:
+    for value in inputs_of(node):
+        w.constant(value, "setting")
+    found = w.emit(node.op_type, node.inputs, dict(node.attributes))
+    return found if w.view.is_constant(found[0]) else cannot("")
+
+
+_WRITERS: dict[str, Callable[[Writer, ir.Node], Results]] = {
+    "Dropout": _dropout,
+    "ArgMax": _arg,
+    "ArgMin": _arg,
+    "Hardmax": _hardmax,
+    "IsInf": _is_inf,
+    "Log1p": _log1p,
+    "Expm1": _expm1,
+    "Mod": _mod,
+    "Pad": _pad,
+    "Split": _split,
+    "Det": _determinant,
+    "MatMul": lambda w, node: w.Squeeze(w.MatMul(w.Unsqueeze(node.inputs[0], [0]), node.inputs[1]), [-2]),
+    **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"), _logical),
+    "BitShift": _shift,
+    "MelWeightMatrix": _mel_weights,
+}
+
+
+class SpellOperator(Repair):
+    """It is written with other operators."""
+
+    name = "spell_operator"
+    ops = " ".join(_WRITERS)
+
+    def write(self, w: Writer, node: ir.Node) -> Results:
+        return _WRITERS[node.op_type](w, node)

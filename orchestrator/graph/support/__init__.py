@@ -1,0 +1,1 @@
+"""What each TensorRT release takes."""

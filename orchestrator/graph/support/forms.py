@@ -1,0 +1,176 @@
+"""The attributes, outputs and sizes that a release refuses in an operator that it has."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from orchestrator.graph.signature import KEEP_FP32
+from orchestrator.graph.support.release import ANY_RTX, NEVER, Since
+from orchestrator.graph.support.view import View, operands, setting, wants
+from orchestrator.graph.values import inputs_of, op_of, subgraphs
+
+MOST_K = 3840
+_ORDINARY_COORDINATES = ("half_pixel", "pytorch_half_pixel", "asymmetric", "align_corners", "tf_half_pixel_for_nn")
+_ACTIVATIONS = {"LSTM": 3, "GRU": 2, "RNN": 1}
+_HEAD_SIZES = range(16, 257, 8)
+
+
+class Form(NamedTuple):
+    ops: str
+    what: str
+    """Completes "TensorRT does not take"."""
+    found: Callable[[ir.Node, View], object]
+    taken: Since = NEVER
+    fix: str = "Export the model without it."
+
+
+def _set(name: str, usual: object = 0) -> Callable[[ir.Node, View], bool]:
+    return lambda node, _: setting(node, name, usual) != usual
+
+
+def _further_outputs(node: ir.Node, _: View) -> bool:
+    return any(value.name for value in node.outputs[1:])
+
+
+def greatest_k(k: ir.Value, view: View) -> int | None:
+    """Exporters write `min(k, size)`."""
+    if (known := view.constant(k)) is not None:
+        return int(known.max())
+    node = k.producer()
+    if node is None or op_of(node) not in ("Min", "ReduceMin", "Concat", "Reshape", "Unsqueeze", "Cast", "Identity"):
+        return None
+    sources = inputs_of(node) if op_of(node) in ("Min", "Concat") else inputs_of(node)[:1]
+    return min(filter(None, (greatest_k(source, view) for source in sources)), default=None)
+
+
+def _large_k(node: ir.Node, view: View) -> bool:
+    k = operands(node, 2)[1]
+    return ((greatest_k(k, view) if k else setting(node, "k")) or 0) > MOST_K
+
+
+def _ranks_differ(node: ir.Node, view: View) -> bool:
+    for pair in zip(*(body.outputs for body in subgraphs(node)), strict=False):
+        ranks = {None if value.shape is None else len(value.shape) for value in pair}
+        if len(ranks - {None}) > 1 or (None in ranks and view.constant(node.inputs[0]) is not None):
+            return True
+    return False
+
+
+def _fused_attention(node: ir.Node, view: View) -> bool:
+    """Whether TensorRT has a kernel for it, given FP16 or BF16."""
+    q, k, v, mask, *cache = operands(node, 7)
+    plain = not any(cache) and not wants(node, 1, 2, 3) and not setting(node, "softcap")
+    plain &= setting(node, "left_window_size", -1) == setting(node, "right_window_size", -1) == -1
+    if not plain or _further_outputs(node, view) or any(view.rank(value) != 4 for value in (q, k, v)):
+        return False
+    if mask is not None:
+        short = (view.size(mask, -1) or 0) < (view.size(k, 2) or 0) and view.size(mask, -1) is not None
+        if short or setting(node, "is_causal"):
+            return False
+    return view.size(q, 3) in _HEAD_SIZES and view.size(q, 3) == view.size(v, 3)
+
+
+def _two_kinds_of_activation(node: ir.Node, _: View) -> bool:
+    names, count = list(setting(node, "activations", [])), _ACTIVATIONS[node.op_type]
+    return setting(node, "direction") == "bidirectional" and names[:count] != names[count:]
+
+
+def _with_lengths(node: ir.Node, _: View) -> bool:
+    """The parser fills the padding with FP32 zeros, whatever the layer's type."""
+    return operands(node, 5)[4] is not None and KEEP_FP32 not in node.metadata_props
+
+
+def _rich_einsum(node: ir.Node, _: View) -> bool:
+    terms = setting(node, "equation").replace(" ", "").partition("->")[0].split(",")
+    return len(terms) > 2 or any(len(set(term)) < len(term) for term in terms)
+
+
+def _scales_by_axes(node: ir.Node, view: View) -> bool:
+    scales = operands(node, 3)[2]
+    return setting(node, "axes") is not None and scales is not None and not scales.is_initializer()
+
+
+def _dynamic_rotation(node: ir.Node, view: View) -> bool:
+    """The parser wants to see that the tables have the input's batch size."""
+    x, cos, _, positions = operands(node, 4)
+    table = cos if positions is None else positions
+    return view.size(x, 0) != view.size(table, 0) or (positions is not None and positions.dtype != ir.DataType.INT64)
+
+
+def _uneven_split(node: ir.Node, view: View) -> bool:
+    size = view.size(node.inputs[0], setting(node, "axis", 0)) if setting(node, "num_outputs") else None
+    return size is not None and size % len(node.outputs) != 0
+
+
+def _vector_product(node: ir.Node, view: View) -> bool:
+    left = node.inputs[0]
+    return left is not None and left.shape is not None and len(left.shape) == 1 and (view.rank(node.inputs[1]) or 0) > 2
+
+
+def _is_float(value: ir.Value | None) -> bool:
+    return value is not None and value.dtype is not None and value.dtype.is_floating_point()
+
+
+def in_training(node: ir.Node, view: View) -> bool:
+    flag = view.constant(operands(node, 3)[2])
+    return flag is not None and bool(flag.any())
+
+
+_EVAL = "Call `model.eval()` before the export."
+_POOLS, _RNNS, _LATE = "AveragePool MaxPool LpPool", "LSTM GRU RNN", Since((10, 0), ANY_RTX)
+FORMS = [
+    Form("Attention", "a form of Attention that it has no fused kernel for", lambda n, v: not _fused_attention(n, v)),
+    Form("RotaryEmbedding", "a RotaryEmbedding whose tables may differ from it in batch size", _dynamic_rotation),
+    Form("TensorScatter", "a circular TensorScatter", _set("mode", "linear")),
+    Form("TensorScatter", "a TensorScatter that is not 4D", lambda n, v: v.rank(n.inputs[0]) != 4),
+    Form("BatchNormalization", "BatchNormalization in training mode", _set("training_mode"), fix=_EVAL),
+    Form("BatchNormalization", "BatchNormalization in training mode", _further_outputs, fix=_EVAL),
+    Form("Dropout", "Dropout in training mode", in_training, fix=_EVAL),
+    Form("LayerNormalization", "the statistics of a LayerNormalization as outputs", _further_outputs),
+    Form("GroupNormalization", "opset 21's GroupNormalization", lambda _, v: v.opset >= 21, Since((10, 9), ANY_RTX)),
+    Form(_POOLS, "pooling with dilations", lambda n, _: max(setting(n, "dilations", [1])) > 1),
+    Form("LpPool", "an LpPool whose p is above 2", lambda n, _: setting(n, "p", 2) > 2),
+    Form("MaxPool", "the indices of a MaxPool", _further_outputs),
+    Form("Resize", "a Resize with antialiasing", _set("antialias")),
+    Form("Resize", "a Resize that keeps the aspect ratio", _set("keep_aspect_ratio_policy", "stretch")),
+    Form("Resize", "computed scales for only some axes of a Resize", _scales_by_axes),
+    Form("Resize", "the axes of a Resize", _set("axes", None), _LATE),
+    Form(
+        "Resize",
+        "this coordinate_transformation_mode of a Resize",
+        lambda n, _: setting(n, "coordinate_transformation_mode", "half_pixel") not in _ORDINARY_COORDINATES,
+    ),
+    Form("ScatterND", "a ScatterND with a reduction", _set("reduction", "none")),
+    Form("ScatterElements", "a ScatterElements with a reduction", _set("reduction", "none"), Since((10, 0))),
+    Form("ScatterElements", "a ScatterElements that averages", lambda n, _: setting(n, "reduction") == "mean"),
+    Form("TopK", f"a TopK of more than {MOST_K:,} values", _large_k, fix=f"Ask for at most {MOST_K:,}."),
+    Form("ArgMax ArgMin", "a search along a tensor of rank 1", lambda n, v: v.rank(n.inputs[0]) == 1),
+    Form(
+        "If", "an If whose branches differ in rank", _ranks_differ, fix="Export a reshape or an index, not a squeeze."
+    ),
+    Form(_RNNS, "a recurrent layer with the batch first", _set("layout")),
+    Form(_RNNS, "other activations in each direction", _two_kinds_of_activation),
+    Form(_RNNS, "a recurrent layer with sequence lengths, except in FP32", _with_lengths),
+    Form("LSTM", "an LSTM with coupled gates", _set("input_forget")),
+    Form(
+        "Einsum", "capital letters in an Einsum", lambda n, _: setting(n, "equation") != setting(n, "equation").lower()
+    ),
+    Form("Einsum", "an Einsum with an ellipsis, a diagonal or three operands", _rich_einsum, Since((10, 12), (1, 1))),
+    Form("STFT", "the STFT of a complex signal", lambda n, v: v.size(n.inputs[0], -1) == 2),
+    Form("Gemm", "a Gemm that is not 2D", lambda n, v: v.opset > 28 and (v.rank(n.inputs[0]) or 2) != 2),
+    Form("MatMul", "a vector times a stack of matrices", _vector_product),
+    Form(
+        "Mod", "a Mod of floats with the divisor's sign", lambda n, _: _is_float(n.inputs[0]) and not setting(n, "fmod")
+    ),
+    Form("Pad", "a Pad that wraps", lambda n, _: setting(n, "mode") == "wrap", _LATE),
+    Form("Pad", "the axes of a Pad", lambda n, _: operands(n, 4)[3], _LATE),
+    Form("Split", "a Split into unequal parts by num_outputs", _uneven_split, _LATE),
+    Form(
+        "GridSample",
+        "a GridSample that is not 4D",
+        lambda n, v: (v.rank(n.inputs[0]) or 4) != 4,
+        Since((11, 0), (1, 7)),
+        "Use a newer TensorRT, or a plugin.",
+    ),
+]

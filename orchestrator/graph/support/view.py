@@ -1,0 +1,70 @@
+"""What is known of a model's tensors for every input."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from numpy.typing import NDArray
+
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.support.release import Release
+from orchestrator.graph.support.sizes import Sizes
+from orchestrator.graph.values import read_tensor
+
+Array = NDArray[Any]
+
+
+class View:
+    """The analysis is made only when a question needs it, which in most models none does."""
+
+    def __init__(self, model: ir.Model, release: Release) -> None:
+        self.model, self.release, self.opset = model, release, opset_of(model)
+
+    @cached_property
+    def analysis(self) -> Sizes:
+        return Sizes(self.model)
+
+    def shape(self, value: ir.Value | None) -> list[int | None] | None:
+        if value is None or not isinstance(value.type, ir.TensorType | None):
+            return None
+        known = value.shape is not None and value.shape.is_static() and not value.is_graph_output()
+        return list(value.shape.numpy()) if known and value.shape is not None else self.analysis.shape(value)
+
+    def rank(self, value: ir.Value | None) -> int | None:
+        shape = value.shape if value is not None and value.shape is not None else self.shape(value)
+        return None if shape is None else len(shape)
+
+    def size(self, value: ir.Value | None, axis: int) -> int | None:
+        shape = self.shape(value)
+        return shape[axis] if shape and -len(shape) <= axis < len(shape) else None
+
+    def is_constant(self, value: ir.Value) -> bool:
+        return value.const_value is not None or self.analysis.constant(value) is not None
+
+    def constant(self, value: ir.Value | None, most: float = math.inf) -> Array | None:
+        if value is None:
+            return None
+        if value.const_value is not None:
+            return read_tensor(value.const_value) if value.const_value.size <= most else None
+        array = self.analysis.constant(value)
+        return None if array is None or array.size > most else np.asarray(array)
+
+
+def is_used(value: ir.Value) -> bool:
+    return bool(value.uses()) or value.is_graph_output()
+
+
+def operands(node: ir.Node, count: int) -> list[Any]:
+    """The first inputs, with None for those that are left out."""
+    return [*node.inputs, *[None] * count][:count]
+
+
+def setting(node: ir.Node, name: str, default: Any = None) -> Any:
+    attribute = node.attributes.get(name)
+    return default if attribute is None else attribute.value
+
+
+def wants(node: ir.Node, *outputs: int) -> bool:
+    return any(index < len(node.outputs) and is_used(node.outputs[index]) for index in outputs)

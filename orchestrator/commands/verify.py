@@ -22,7 +22,7 @@ from orchestrator.pipeline.verdict import FAILED, UNVERIFIED, overall_exit_code
 from orchestrator.report.wording import evidence, headline, printable
 
 _VERDICTS: dict[int, Verdict] = {0: "pass", FAILED: "fail", UNVERIFIED: "unverified"}
-_REPORT_FIX = "Copy report.json along with the engine, or name it with --report."
+_REPORT_FIX = "Copy report.json along with the engine, or name it with --report (in Python, report=)."
 _REBUILD = "Run the recipe on this machine, or install the TensorRT that built the engine."
 
 
@@ -51,7 +51,16 @@ def verify_engine(
     return Verification(**names, verdict=_VERDICTS.get(code, "error"), exit_code=code, checks=steps)
 
 
-def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unverified: bool, where: str) -> list[Step]:
+def accepting_report(engine: Path, report_file: Path, accept_unverified: bool) -> Report:
+    """For `Engine`. Raises unless the report accepted this very engine."""
+    report, steps = _vouched(engine, report_file, (), accept_unverified)
+    for step in filter(lambda step: step.exit_code, steps):
+        fix = (step.fix or "").replace("--accept-unverified", "accept_unverified=True")
+        raise InputError(f"{engine}: {step.detail}", fix, code="not-accepted")
+    return report
+
+
+def _vouched(engine: Path, file: Path, plugins: Sequence[Path], accept_unverified: bool) -> tuple[Report, list[Step]]:
     try:
         for path in (engine, *plugins):
             if not stat.S_ISREG(path.stat().st_mode):
@@ -59,8 +68,12 @@ def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unve
         digest = hash_file(engine)
     except OSError as error:
         raise InputError(f"{error.filename} cannot be read: {error.strerror}.", "Check the path.") from None
-    report = _read_report(report_file)
-    steps = [_identity(digest, report), _acceptance(report, accept_unverified)]
+    report = _read_report(file)
+    return report, [_identity(digest, report), _acceptance(report, accept_unverified)]
+
+
+def _steps(engine: Path, report_file: Path, plugins: Sequence[Path], accept_unverified: bool, where: str) -> list[Step]:
+    report, steps = _vouched(engine, report_file, plugins, accept_unverified)
     if any(step.exit_code == FAILED for step in steps):
         return steps  # Loading can run code that an engine holds, so one that nothing vouches for is left alone.
     with executor_for_once(where) as executor:

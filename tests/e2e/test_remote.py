@@ -73,7 +73,7 @@ def test_an_engine_is_proven_and_verified_there_and_never_sent_back(tmp_path, se
     engine = project.results / "model.engine"
     assert engine.read_bytes()[:100] not in b"".join(sent) and agents() == []
     [timings] = (tmp_path / "artifacts/.cache/v1/memos").glob("timings-*")
-    assert timings.read_bytes().startswith(b"timings node_")
+    assert b"node_hidden" in timings.read_bytes()
 
     calls = len(recorded(tmp_path))
     assert outcome(project.run(executor=where)) == ("pass", "engine", 0) and len(recorded(tmp_path)) == calls

@@ -40,7 +40,7 @@ class Adapter:
             raise InputError(message, "Run `trt-recipe doctor`.", code="no-runtime") from error
         channel.log(adapter.title)
         for plugin in plugins:
-            adapter._load_plugin(plugin)
+            adapter.load_plugin(plugin)
         adapter.errors.clear()
         return adapter
 
@@ -74,7 +74,7 @@ class Adapter:
         """The first error since they were last cleared. Later ones tend to be its consequences."""
         return _SOURCE_LOCATION.sub("", self.errors[0]) if self.errors else "it gave no reason"
 
-    def _load_plugin(self, path: Path) -> None:
+    def load_plugin(self, path: Path) -> None:
         """Some libraries register their plugins as they load, and others wait to be asked."""
         try:
             library = ctypes.CDLL(str(path.absolute()), mode=ctypes.RTLD_GLOBAL)

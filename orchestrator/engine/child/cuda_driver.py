@@ -35,6 +35,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "cuMemAllocHost_v2": (POINTER(c_void_p), c_size_t),
     "cuMemcpyHtoDAsync_v2": (c_uint64, c_void_p, c_size_t, c_void_p),
     "cuMemcpyDtoHAsync_v2": (c_void_p, c_uint64, c_size_t, c_void_p),
+    "cuMemcpyDtoDAsync_v2": (c_uint64, c_uint64, c_size_t, c_void_p),
+    "cuMemcpyDtoH_v2": (c_void_p, c_uint64, c_size_t),
     "cuEventCreate": (POINTER(c_void_p), c_uint),
     "cuEventRecord": (c_void_p, c_void_p),
     "cuEventElapsedTime": (POINTER(c_float), c_void_p, c_void_p),
@@ -82,7 +84,7 @@ class CudaDriver(Gpu):
         self.memory_bytes = self._get("cuDeviceTotalMem_v2", self._device)
         self.cuda_version = self._get("cuDriverGetVersion")
         self.bus_id = "{:04x}:{:02x}:{:02x}".format(*place)
-        self._context = 0
+        self.index, self._context = index, 0
 
     def activate(self) -> None:
         self._call("cuCtxSetCurrent", self._primary_context())
@@ -117,6 +119,13 @@ class CudaDriver(Gpu):
 
     def download(self, data: Any, address: int) -> None:
         self._call("cuMemcpyDtoHAsync_v2", data.ctypes.data, address, data.nbytes, self.stream)
+
+    def download_now(self, data: Any, address: int) -> None:
+        """Needs no stream."""
+        self._call("cuMemcpyDtoH_v2", data.ctypes.data, address, data.nbytes)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        self._call("cuMemcpyDtoDAsync_v2", target, source, size, self.stream)
 
     def synchronize(self, stream: int | None = None) -> None:
         self._call("cuStreamSynchronize", self.stream if stream is None else stream)

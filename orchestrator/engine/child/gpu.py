@@ -56,6 +56,10 @@ class Gpu(ABC):
     def time(self, work: Work, count: int) -> list[float]:
         """Enqueue `work` back to back, and return the milliseconds between the CUDA events around each."""
 
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Within the GPU. Only a program's own tensors need it, and those go through the driver."""
+        raise NotImplementedError
+
     def capture(self, enqueue: Callable[[], bool]) -> Work | None:
         """A function that replays `enqueue` as a CUDA graph, or None where it cannot be captured."""
         return None

@@ -53,6 +53,11 @@ class LoadedEngine:
             return [unusable_cache(self._cache_path, self._adapter.title)]
         return update_cache(self._cache_path, lambda _: bytes(self._cache.serialize()))
 
+    def close(self) -> None:
+        """For a process that lives on. Each object must go before the one that made it."""
+        for name in ("context", "_config", "_cache", "engine", "_runtime"):
+            vars(self).pop(name, None)
+
     def _create_runtime(self, options: RunOptions) -> Any:
         runtime = self._adapter.trt.Runtime(self._adapter.logger)
         if options.version_compatible:

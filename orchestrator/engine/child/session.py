@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
     from orchestrator.samples.store import Array, Tensors
 
 
-class _Buffer:
+_ALIGNMENT = 256
+"""What TensorRT asks of a tensor's address."""
+
+
+class Buffer:
     """Device memory that only grows. It is never empty: TensorRT wants an address even for an empty tensor."""
 
     def __init__(self, gpu: Gpu) -> None:
@@ -28,27 +32,43 @@ class _Buffer:
 
     def reserve(self, size: int) -> int:
         if size > self._size or not self.address:
-            if self.address:
-                self._gpu.free(self.address)
-            self._size = max(size, 256)
-            self.address = self._gpu.allocate(self._size)
+            size = max(size, self._size * 3 // 2, _ALIGNMENT)  # A decoder's cache grows a little with every call.
+            self.release()
+            self.address, self._size = self._gpu.allocate(size), size
         return self.address
+
+    def release(self) -> None:
+        if self.address:
+            self._gpu.free(self.address)
+        self.address = self._size = 0
+
+
+class OnGpu(NamedTuple):
+    """A contiguous input that is on the GPU already."""
+
+    address: int
+    shape: tuple[int, ...]
+    dtype: str
+    owner: object
 
 
 class Session:
     def __init__(self, adapter: Adapter, gpu: Gpu, engine: Any, context: Any) -> None:
         self.adapter, self.gpu, self.context = adapter, gpu, context
         self.inputs = Inputs(engine)
-        self.feed: Tensors = {}
+        self.feed: Mapping[str, Any] = {}
         """The bound sample, which also keeps alive the host memory that shape inputs point to."""
-        self._engine = engine
-        self._outputs = tensor_names(engine, "OUTPUT")
-        self._types = {name: type_of(engine, name) for name in self._outputs}
-        self._buffers = {name: _Buffer(gpu) for name in (*self.inputs.names, *self._outputs)}
-        self._shapes: dict[str, tuple[int, ...]] = {}
+        self.types = {name: type_of(engine, name) for name in tensor_names(engine, "OUTPUT")}
+        self.shapes: dict[str, tuple[int, ...]] = {}
+        """Like `types`, of the outputs."""
+        self.buffers = {name: Buffer(gpu) for name in (*self.inputs.names, *self.types)}
+        """Between runs, an output's may be exchanged for another."""
+        self.host_outputs: Tensors = {}
+        self._on_host = {name for name in self.types if engine.get_tensor_location(name).name == "HOST"}
+        self._item_sizes = {name: storage(kind).itemsize for name, kind in self.types.items()}
         self._allocators: dict[str, Any] = {}
-        self._host_outputs: Tensors = {}
         self._profile = 0
+        self._shaped_for: object = None
 
     @property
     def data_dependent(self) -> bool:
@@ -57,17 +77,45 @@ class Session:
     @property
     def output_sizes(self) -> list[int]:
         """In bytes, of the last inference."""
-        return [math.prod(self._shapes[name]) * storage(self._types[name]).itemsize for name in self._outputs]
+        return [self._size_of(name) for name in self.types]
 
     def infer(self, sample: Mapping[str, Array]) -> Tensors:
         """Leaves the sample bound, so that `enqueue` repeats it."""
+        self.run(self.inputs.convert(sample))
+        return {name: self.fetch(name) for name in self.types}
+
+    def run(self, feed: Mapping[str, Array | OnGpu]) -> None:
+        """Takes the engine's own names and types, and leaves the outputs in `buffers`."""
         self.adapter.errors.clear()
-        self._bind_inputs(self.inputs.convert(sample))
-        for name in self._outputs:
-            self._bind_output(name)
+        shaping = [feed[name].shape for name in self.inputs.dynamic]
+        fresh = shaping != self._shaped_for or bool(self.inputs.on_host)
+        self._shaped_for, self.feed = None, feed
+        if fresh:
+            self._shape_inputs(feed)
+        for name, value in feed.items():
+            self._check(self.context.set_tensor_address(name, self._place(name, value)))
+        for name in self.types:
+            if fresh:
+                self._shape_output(name)
+            if name in self._on_host:
+                array = self.host_outputs[name] = np.empty(self.shapes[name], storage(self.types[name]))
+                self._check(self.context.set_tensor_address(name, array.ctypes.data))
+            elif name in self._allocators:
+                self.buffers[name].reserve(0)
+            else:
+                self._check(self.context.set_tensor_address(name, self.buffers[name].reserve(self._size_of(name))))
         self.enqueue()
         self.gpu.synchronize()
-        return {name: widen(self._fetch(name), self._types[name]) for name in self._outputs}
+        self._shaped_for = shaping
+
+    def fetch(self, name: str) -> Array:
+        if name in self._on_host:
+            return self.host_outputs[name]
+        array = np.empty(self.shapes[name], storage(self.types[name]))
+        if array.size:
+            self.gpu.download(_as_bytes(array), self.buffers[name].address)
+            self.gpu.synchronize()
+        return widen(array, self.types[name])
 
     def try_enqueue(self) -> bool:
         return bool(self.context.execute_async_v3(self.gpu.stream))
@@ -75,49 +123,42 @@ class Session:
     def enqueue(self) -> None:
         self._check(self.try_enqueue())
 
-    def _bind_inputs(self, feed: Tensors) -> None:
+    def _shape_inputs(self, feed: Mapping[str, Array | OnGpu]) -> None:
         if (profile := self.inputs.profile_for(feed)) != self._profile:
             self._check(self.context.set_optimization_profile_async(profile, self.gpu.stream))
             self.gpu.synchronize()
             self._profile = profile
         for name in self.inputs.dynamic:
             self._check(self.context.set_input_shape(name, feed[name].shape))
-        for name, array in feed.items():
-            if name in self.inputs.on_host:
-                address = array.ctypes.data
-            else:
-                address = self._buffers[name].reserve(array.nbytes)
-                if array.size:
-                    self.gpu.upload(address, _as_bytes(array))
-            self._check(self.context.set_tensor_address(name, address))
-        self.feed = feed
 
-    def _bind_output(self, name: str) -> None:
+    def _place(self, name: str, value: Array | OnGpu) -> int:
+        """The address at which the engine reads an input."""
+        if isinstance(value, OnGpu):
+            if value.address and not value.address % _ALIGNMENT:
+                return value.address
+            size = math.prod(value.shape) * storage(value.dtype).itemsize
+            address = self.buffers[name].reserve(size)
+            if size:
+                self.gpu.copy(address, value.address, size)
+            return address
+        if name in self.inputs.on_host:
+            return int(value.ctypes.data)
+        address = self.buffers[name].reserve(value.nbytes)
+        if value.size:
+            self.gpu.upload(address, _as_bytes(value))
+        return address
+
+    def _shape_output(self, name: str) -> None:
         try:
-            shape = self._shapes[name] = tuple(self.context.get_tensor_shape(name))
+            self.shapes[name] = tuple(self.context.get_tensor_shape(name))
         except ValueError as error:  # The rank is -1 where the inputs' shapes contradict each other.
             raise EngineError(self.adapter.reason(), code="run-failed") from error
-        if name in self._allocators:
-            return
-        if -1 in shape:
-            self._allocators[name] = _allocator(self.adapter.trt, self._buffers[name], self._shapes)
+        if -1 in self.shapes[name] and name not in self._allocators:
+            self._allocators[name] = _allocator(self.adapter.trt, self.buffers, self.shapes)
             self._check(self.context.set_output_allocator(name, self._allocators[name]))
-            return
-        array = np.empty(shape, storage(self._types[name]))
-        if self._engine.get_tensor_location(name).name == "HOST":
-            self._host_outputs[name] = array
-            self._check(self.context.set_tensor_address(name, array.ctypes.data))
-        else:
-            self._check(self.context.set_tensor_address(name, self._buffers[name].reserve(array.nbytes)))
 
-    def _fetch(self, name: str) -> Array:
-        if name in self._host_outputs:
-            return self._host_outputs[name]
-        array = np.empty(self._shapes[name], storage(self._types[name]))
-        if array.size:
-            self.gpu.download(_as_bytes(array), self._buffers[name].address)
-            self.gpu.synchronize()
-        return array
+    def _size_of(self, name: str) -> int:
+        return math.prod(self.shapes[name]) * self._item_sizes[name]
 
     def _check(self, succeeded: bool) -> None:
         if not succeeded:
@@ -128,7 +169,7 @@ def _as_bytes(array: Array) -> Array:
     return array.reshape(-1).view(np.uint8)
 
 
-def _allocator(trt: Any, buffer: _Buffer, shapes: dict[str, tuple[int, ...]]) -> Any:
+def _allocator(trt: Any, buffers: Mapping[str, Buffer], shapes: dict[str, tuple[int, ...]]) -> Any:
     """For an output whose size only the run itself reveals."""
 
     class Allocator(trt.IOutputAllocator):  # type: ignore[misc]
@@ -136,10 +177,10 @@ def _allocator(trt: Any, buffer: _Buffer, shapes: dict[str, tuple[int, ...]]) ->
             trt.IOutputAllocator.__init__(self)
 
         def reallocate_output(self, name: str, memory: Any, size: int, alignment: int) -> int:
-            return buffer.reserve(size)
+            return buffers[name].reserve(size)
 
         def reallocate_output_async(self, name: str, memory: Any, size: int, alignment: int, stream: Any) -> int:
-            return buffer.reserve(size)
+            return buffers[name].reserve(size)
 
         def notify_shape(self, name: str, shape: Any) -> None:
             shapes[name] = tuple(shape)

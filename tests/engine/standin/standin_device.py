@@ -14,9 +14,10 @@ _blocks = {}
 def allocate(size):
     assert active
     assert size > 0
-    block = ctypes.create_string_buffer(size)
-    _blocks[ctypes.addressof(block)] = block
-    return ctypes.addressof(block)
+    block = ctypes.create_string_buffer(size + 255)
+    address = (ctypes.addressof(block) + 255) // 256 * 256
+    _blocks[address] = (block, size)
+    return address
 
 
 def free(address):
@@ -24,7 +25,7 @@ def free(address):
 
 
 def check(address, size):
-    assert len(_blocks[address]) >= size
+    assert _blocks[address][1] >= size
 
 
 def copy(destination, source, size, *, upload):

@@ -44,7 +44,7 @@ def _handles(*handles):
 
 def _enter(context):
     _handles(context)
-    device.active = True
+    device.active += 1
     return _status("activate")
 
 
@@ -79,12 +79,14 @@ _export("cuDeviceGetAttribute", POINTER(c_int), c_int, c_int)(_attribute)
 _export("cuDeviceTotalMem_v2", POINTER(c_size_t), c_int)(lambda out, _: _put(out, 2**33))
 _export("cuCtxSetCurrent", c_uint64)(_enter)
 _export("cuCtxPushCurrent_v2", c_uint64)(_enter)
-_export("cuCtxPopCurrent_v2", _OUT)(lambda _: setattr(device, "active", False))
+_export("cuCtxPopCurrent_v2", _OUT)(lambda _: setattr(device, "active", device.active - 1))
 _export("cuMemAlloc_v2", _OUT, c_size_t)(_allocate)
 _export("cuMemAllocHost_v2", _OUT, c_size_t)(_allocate)
 _export("cuMemFree_v2", c_uint64)(device.free)
 _export("cuMemcpyHtoDAsync_v2", c_uint64, c_uint64, c_size_t, c_uint64)(_copy(True))
 _export("cuMemcpyDtoHAsync_v2", c_uint64, c_uint64, c_size_t, c_uint64)(_copy(False))
+_export("cuMemcpyDtoDAsync_v2", c_uint64, c_uint64, c_size_t, c_uint64)(_copy(True))
+_export("cuMemcpyDtoH_v2", c_uint64, c_uint64, c_size_t)(lambda *copy: device.copy(*copy, upload=False))
 _export("cuEventElapsedTime", POINTER(c_float), c_uint64, c_uint64)(_elapsed)
 _export("cuStreamBeginCapture_v2", c_uint64, c_int)(lambda stream, _: _handles(stream) or _capturing(True))
 _export("cuStreamEndCapture", c_uint64, _OUT)(lambda _, out: _capturing(False) or _put(out, _HANDLE))

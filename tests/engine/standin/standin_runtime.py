@@ -76,6 +76,8 @@ class ICudaEngine(Real):
         return data_type(self._types[name])
 
     def get_tensor_shape(self, name):
+        if name in self._outputs:
+            return [size if isinstance(size, int) else -1 for size in self._outputs[name]]
         return self._about["inputs"][self._inputs[name]][0]
 
     def get_tensor_location(self, name):

@@ -11,6 +11,8 @@ from orchestrator.core.tensors import Precision
 FloatType = Literal["fp32", "fp16", "bf16"]
 Origin = Literal["default", "neighbours", "static", "constant", "required", "search", "override"]
 QUANTISED: tuple[Precision, ...] = ("int8", "fp8")
+OWN_QUANTISATION = "quantised by the model's own Q/DQ nodes"
+"""The reason of a node whose tensors are floats in the graph, but which TensorRT runs quantised."""
 
 
 class Policy(Record):
@@ -21,6 +23,8 @@ class Policy(Record):
     io: Literal["keep", "fp16"] | dict[str, Literal["keep", "fp16"]] = "keep"
     """For all inputs and outputs, or by their names and patterns."""
     fuse_layernorm: bool = True
+    repair_for: str | None = None
+    """The TensorRT for which the typed graph is repaired, if any."""
     weak: bool = False
     """Lower to layer constraints on an FP32 network, not to types in the graph."""
     dla: bool = False
@@ -41,6 +45,10 @@ class Choice(Record):
     origin: Origin = "default"
     reason: str = "default"
     heavy: bool = False
+
+
+def _counted(choice: Choice) -> Precision:
+    return "int8" if choice.reason == OWN_QUANTISATION else choice.precision
 
 
 class Plan(Record):
@@ -64,13 +72,14 @@ class Plan(Record):
 
     def computes_low(self) -> bool:
         """Whether any node does arithmetic in less than FP32."""
-        return any(choice.precision != "fp32" and choice.origin != "neighbours" for choice in self.nodes.values())
+        low = (choice.precision != "fp32" and choice.origin != "neighbours" for choice in self.nodes.values())
+        return any(low) or any(choice.reason == OWN_QUANTISATION for choice in self.nodes.values())
 
     def uses_default(self) -> bool:
         """False for an "FP16" or "INT8" plan that has none of it left."""
         default = self.policy.default
         if default in QUANTISED:
-            return default in self.precisions().values()
+            return default in map(_counted, self.nodes.values())
         return default in ("fp32", "as-is") or self.computes_low()
 
     def types(self) -> set[Precision]:
@@ -107,8 +116,8 @@ class Plan(Record):
             mode=mode,
             default=self.policy.default,
             lowering="layer-constraints" if self.policy.weak else "typed-graph",
-            nodes=Counter(choice.precision for choice in self.nodes.values()),
-            heavy_nodes=Counter(choice.precision for choice in self.nodes.values() if choice.heavy),
+            nodes=Counter(map(_counted, self.nodes.values())),
+            heavy_nodes=Counter(_counted(choice) for choice in self.nodes.values() if choice.heavy),
             groups=[PlanGroup(precision=key[0], reason=key[1], nodes=nodes) for key, nodes in groups.items()],
             fused_layernorms=len(set(self.fused.values())),
         )

@@ -62,6 +62,8 @@ class BuildOptions(Record):
     gpu_fallback: bool = True
     hardware_compatibility: Literal["none", "ampere-plus", "same-compute-capability"] = "none"
     version_compatible: bool = False
+    parse_only: bool = False
+    """Only ask whether the parser takes the model."""
 
 
 class BuildJob(Job):

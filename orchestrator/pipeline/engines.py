@@ -37,15 +37,22 @@ class Engines:
         self._runs: dict[str, Done[infer.Result]] = {}
         """The latest of each engine, by its digest."""
 
-    def build(self, graph: Graph, builder: Builder, stage: str = "build", slot: str | None = "") -> Built:
+    def build(
+        self, graph: Graph, builder: Builder, stage: str = "build", slot: str | None = "", parse_only: bool = False
+    ) -> Built:
         settings, weak = self._settings, self._setup.weak
         options = settings.model_dump(include=_SHAPING)
         if weak:
             options |= {"typing": "weak", "allowed": graph.result.types, "pins": graph.result.pins}
         if settings.dla and graph.result.summary.default != "fp32":  # An FP32 engine to compare with is the GPU's.
             options |= {"dla_core": settings.dla.core, "gpu_fallback": settings.dla.gpu_fallback}
+        profiles = [] if parse_only else self._inputs.profiles
         whole = BuildOptions(
-            runtime=builder.runtime.kind, capability=builder.capability, profiles=self._inputs.profiles, **options
+            runtime=builder.runtime.kind,
+            capability=builder.capability,
+            profiles=profiles,
+            parse_only=parse_only,
+            **options,
         )
         parsed = graph.input(graph.result.parsed)
         task = build.task(stage, parsed, whole, self._machine(builder), self._at_once(builder))

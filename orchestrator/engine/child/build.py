@@ -26,6 +26,12 @@ if TYPE_CHECKING:
 
 def build(job: BuildJob, channel: Channel) -> None:
     adapter = Adapter.start(job.options.runtime, job.plugins, channel)
+    if job.options.parse_only:
+        channel.phase("parsing the model")
+        builder = _create_builder(adapter)
+        _parser = parse(adapter, adapter.create_network(builder, strong=job.options.typing == "strong"), job)
+        channel.finish(dict(engine_bytes=0))
+        return
     gpu = find_gpu()
     target = _rtx_target(adapter, gpu, job.options.capability) if adapter.is_rtx else None
     # TensorRT chooses kernels by timing them, and may take all of the GPU's memory. TensorRT-RTX uses the CPU alone.

@@ -38,6 +38,8 @@ class LoadedEngine:
     def inspect(self) -> dict[str, Any]:
         """Empty where TensorRT's text is not JSON, which the audit then reports as not observable."""
         inspector = self.engine.create_engine_inspector()
+        if not self._adapter.is_rtx:  # With dynamic shapes, it names types only for a context that has run.
+            inspector.execution_context = self.context
         text = inspector.get_engine_information(self._adapter.trt.LayerInformationFormat.JSON)
         try:
             return dict(json.loads(text, strict=False))  # Metadata may hold raw control characters.

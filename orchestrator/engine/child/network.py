@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from orchestrator.core.errors import EngineError
 from orchestrator.engine.child.adapter import Adapter
+from orchestrator.engine.child.parser_errors import parse_error
 from orchestrator.engine.inspector import tagged_nodes
 
 if TYPE_CHECKING:
@@ -27,10 +28,8 @@ def parse(adapter: Adapter, network: Any, job: BuildJob) -> Any:
     if not errors:
         message = adapter.reason() if adapter.errors else "the file holds no graph with outputs"
         raise EngineError(message, "Check that the file is a whole ONNX model.", code="parse-error")
-    nodes = dict.fromkeys(filter(None, (_node_of(error, list(job.nodes)) for error in errors)))
-    operator = errors[0].node_operator() if hasattr(errors[0], "node_operator") else ""
-    message = f"{operator}: {errors[0].desc()}" if operator else errors[0].desc()
-    raise EngineError(message, code="parse-error", nodes=list(nodes))
+    operators = [error.node_operator() if hasattr(error, "node_operator") else "" for error in errors]
+    raise parse_error([(_node_of(error, list(job.nodes)), op, error.desc()) for error, op in zip(errors, operators)])
 
 
 def _node_of(error: Any, nodes: list[str]) -> str | None:

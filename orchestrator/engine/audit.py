@@ -14,6 +14,7 @@ from orchestrator.engine.inspector import Kernel, read_kernels
 Status = Literal["honoured", "violated", "not-observable"]
 
 _NARROWEST_FIRST: tuple[Precision, ...] = ("int8", "fp8", "fp16", "bf16", "fp32")
+_QUANTISED: set[Precision] = {"int8", "fp8"}
 _WORST_FIRST: tuple[Status, ...] = ("violated", "not-observable", "honoured")
 # The compiler names a kernel after the operations in it, cut to three or four letters.
 _CASTS = re.compile(r"^_+myl_\w*Cas")
@@ -75,7 +76,9 @@ class _Engine:
         )
 
     def low_precision_findings(self, default: Precision) -> list[Finding]:
-        if any(default in kernel.types for kernel in self.kernels):
+        # Quantised kernels that the plan did not ask for are the model's own, and may leave no work to FP16.
+        own = set() if default in _QUANTISED else _QUANTISED - set(self._plan.values())
+        if any(kernel.types & {default, *own} for kernel in self.kernels):
             return []
         name = default.upper()
         low = (node for node, precision in self._plan.items() if precision == default)
@@ -99,7 +102,7 @@ class _Engine:
     def _judge(self, wanted: Precision, kernel: Kernel, planned: set[Precision], converts: bool) -> Status:
         if kernel.untyped or (kernel.opaque and (self._weak or converts)):
             return "not-observable"
-        if wanted in ("int8", "fp8") and wanted in kernel.inputs:
+        if wanted in _QUANTISED and wanted in kernel.inputs:
             return "honoured"
         if planned - {wanted}:
             return "not-observable"

@@ -158,6 +158,11 @@ def test_where_types_are_withheld_the_weights_show_fp16():
     assert (findings, result.kernel_share) == ([], {"fp16": 0.5, "fp32": 0.5})
 
 
+def test_a_models_own_int8_kernels_count_as_low_precision():
+    layers = untagged("it", types=PROSE_FLOAT), untagged("conv", types="Row major Int8 format")
+    assert audit(*layers, weak=True, default="fp16")[1] == []
+
+
 ON_DLA = untagged("{ForeignNode[a...b]}", "DLA")
 
 

@@ -58,6 +58,8 @@ class _Inquiry:
         remedy = safe
         if left > 1:
             blame = self._search.evaluator.trace(safe, self._index).blame if hazards else self._traced.blame
+            if tested is None and (mismatch := self._fp32_misses_too()):
+                return Diagnosis(nodes=rows[:_MOST_NODES]), [*findings, mismatch]
             findings += self._rounding(blame, safe, tested, left)
             estimates = estimate_raises(self._space.units, self._space.plan(safe), blame)
             enough = next(
@@ -92,6 +94,16 @@ class _Inquiry:
 
     def _screen(self, candidate: Candidate) -> float:
         return self._scale * self._samples.ratio(self._search.evaluator.screen(candidate, [self._index]))
+
+    def _fp32_misses_too(self) -> Finding | None:
+        widest = self._candidate.plus(self._space.units.everything())
+        if set(self._space.plan(widest).precisions().values()) - {"fp32"} or self._space.policy.io != "keep":
+            return None  # Overrides or the interface keep some rounding, which may well be the cause.
+        if (ratio := self._samples.ratio(self._search.evaluator.screen(widest, [self._index]))) <= 1:
+            return None
+        message = f"The error does not come from rounding: in FP32 it is still {ratio:.3g} times the limit."
+        fix = "Check that the reference belongs to this model, and look for random operators and repairs in the report."
+        return Finding(code="reference-mismatch", severity="error", message=message, fix=fix, sample=self._sample)
 
     def _worth_testing(self) -> bool:
         """Tracing stops at control flow and at NaN, and on a small model tests cost next to nothing."""

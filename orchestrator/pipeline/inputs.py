@@ -146,7 +146,7 @@ class Inputs:
             source, base = self.source(role)[0], self.loaded.base
             task = sampling.task(source, self.source_key(role), base, self.interface.inputs, self.stated_profiles)
             if self.feedback:
-                task = sampling.as_steps(task, self.feedback, self.model)
+                task = sampling.as_steps(task, self.feedback, self.models.own_reference())
             done = self.scheduler.run(task, role)
             self._samples[role] = Samples(role, done.input("samples"), done.result)
         return self._samples[role]

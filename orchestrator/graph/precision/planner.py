@@ -15,7 +15,7 @@ from orchestrator.graph.dataflow import (
 )
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import DECIDERS, HEAVY
-from orchestrator.graph.plan import QUANTISED, Choice, Origin, Plan, Policy
+from orchestrator.graph.plan import OWN_QUANTISATION, QUANTISED, Choice, Origin, Plan, Policy
 from orchestrator.graph.precision.constants import Outlier, find_outliers, outlier_findings
 from orchestrator.graph.precision.followers import follow
 from orchestrator.graph.precision.fuse_layernorm import find_fusions
@@ -109,7 +109,7 @@ class Planner:
         guards = self._guards(outliers)
         choices = {}
         for node in self.signatures:
-            searched = self._searched(node, raised.get(name_of(node)), guarded=node in guards)
+            searched = self._searched(node, raised.get(name_of(node)), guarded=node in guards or node in self._rounded)
             if choice := self.overrides.get(node) or searched or guards.get(node) or self._defaults[node]:
                 choices[node] = choice
         settled = {node: self._float_type(choice.precision) for node, choice in choices.items()}
@@ -146,7 +146,9 @@ class Planner:
         """None for a node that follows its neighbours."""
         native, default, base = self.signatures[node].native, self.policy.default, self.policy.base
         if default == "as-is" or base == "as-is":
-            return self._choice(node, native, "default", "the model's own type")
+            return self._choice(
+                node, native, "default", OWN_QUANTISATION if reads_quantised(node) else "the model's own type"
+            )
         if obstacle := self._obstacle(node, base):
             return self._choice(node, native, "required", obstacle)
         if base != "fp32" and self.follows(node):
@@ -165,7 +167,7 @@ class Planner:
         if node in self._rounded and precision != "fp32":  # an override may still lower it
             return "its result is rounded into a size or an index"
         if reads_quantised(node):  # TensorRT fuses a DequantizeLinear only into the node that reads it
-            return "quantised by the model's own Q/DQ nodes"
+            return OWN_QUANTISATION
         return None if self.can_be(node, precision) else f"this operator has no {precision.upper()} form"
 
     def _fused(self, choices: Mapping[ir.Node, Choice]) -> dict[str, str]:

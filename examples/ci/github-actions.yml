@@ -1,4 +1,4 @@
-# Copy to .github/workflows/engines.yml, and fill in SOURCE and the GPU runner's labels.
+# Copy to .github/workflows/engines.yml, and fill in SOURCE, TENSORRT and the GPU runner's labels.
 name: Engines
 
 on:
@@ -11,6 +11,7 @@ permissions:
 
 env:
   SOURCE: git+https://git.example.com/you/trt-recipe.git@COMMIT
+  TENSORRT: tensorrt-cu12==10.3.0  # the deployment's release: no other loads the engines
   TRT_RECIPE_CACHE: .trt-recipe-cache
 
 jobs:
@@ -66,7 +67,7 @@ jobs:
       - name: Install
         run: |
           python -m venv "$RUNNER_TEMP/venv"
-          "$RUNNER_TEMP/venv/bin/pip" install "trt-recipe[tensorrt] @ $SOURCE"
+          "$RUNNER_TEMP/venv/bin/pip" install "trt-recipe @ $SOURCE" "$TENSORRT"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
       - uses: actions/cache@v4
         with:

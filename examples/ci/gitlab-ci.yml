@@ -1,8 +1,9 @@
-# Copy to .gitlab-ci.yml, and fill in SOURCE and the GPU runner's tag.
+# Copy to .gitlab-ci.yml, and fill in SOURCE, TENSORRT and the GPU runner's tag.
 stages: [screen, prove]
 
 variables:
   SOURCE: git+https://git.example.com/you/trt-recipe.git@COMMIT
+  TENSORRT: tensorrt-cu12==10.3.0  # the deployment's release: no other loads the engines
   TRT_RECIPE_CACHE: .trt-recipe-cache
 
 .trt-recipe:
@@ -38,6 +39,6 @@ gpu:
   tags: [gpu]
   dependencies: []  # the CPU job's results are not this job's
   before_script:
-    - pip install "trt-recipe[tensorrt] @ $SOURCE"
+    - pip install "trt-recipe @ $SOURCE" "$TENSORRT"
   script:
     - trt-recipe run recipes --locked --set acceptance.evidence=engine

@@ -1,6 +1,5 @@
 """Every kind of repair against ONNX Runtime, and through real builds. TRT_RECIPE_EXHAUSTIVE=1 draws many more."""
 
-import json
 import os
 import subprocess
 import sys
@@ -10,23 +9,15 @@ import numpy as np
 import onnx_ir as ir
 import pytest
 
+from orchestrator.engine.host import probe_host
 from orchestrator.graph import onnx_api
-from orchestrator.graph.files import save_model
-from orchestrator.graph.repairs.driver import Repairer, repair_typed
 from orchestrator.graph.support.release import Release
-from tests.graph.support import prepared, run
+from tests.graph.support import run
 from tests.repairs.cases import MAKERS, Draw
+from tests.repairs.engines import repaired
 
 EXHAUSTIVE = os.environ.get("TRT_RECIPE_EXHAUSTIVE")
 RTX, XAVIER = Release(True, 1, 7), Release(False, 8, 5)
-
-
-def repaired(case, release):
-    repairer = Repairer(prepared(case.model()).model, release)
-    repairer.repair()
-    assert [finding.message for finding in repairer.findings()] == []
-    repair_typed(repairer.model, release.title)
-    return repairer.model
 
 
 @pytest.mark.parametrize("kind", MAKERS)
@@ -42,14 +33,21 @@ def test_the_repaired_model_gives_the_same_results(kind):
             np.testing.assert_allclose(got, wanted, 1e-4, case.tolerance, err_msg=f"seed {seed}: {case.body}")
 
 
-def test_tensorrt_builds_the_repaired_models(tmp_path):
+def on_tensorrt(jobs):
     pytest.importorskip("tensorrt_rtx")
-    jobs = {}
-    for number, (kind, make) in enumerate(MAKERS.items()):
-        for seed in range(6) if EXHAUSTIVE else [number % 6]:
-            case = make(Draw(seed))
-            path = save_model(repaired(case, RTX), tmp_path / f"{kind}-{seed}")
-            jobs[str(path)] = {name: case.feed[name].shape for name in case.dynamic}
-    command = [sys.executable, str(Path(__file__).with_name("builds.py"))]
-    done = subprocess.run(command, input=json.dumps(jobs), capture_output=True, text=True, check=False)
-    assert done.stdout.splitlines() == [f"{len(jobs)} tried"]
+    command = [sys.executable, "-m", "tests.repairs.engines", *jobs]
+    lines = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False).stdout
+    assert [line.split()[:2] for line in lines.splitlines()] == [[job, "ok"] for job in jobs], lines
+
+
+def test_tensorrt_builds_the_repaired_models():
+    seeds = {kind: range(6) if EXHAUSTIVE else [number % 6] for number, kind in enumerate(MAKERS)}
+    on_tensorrt([f"{kind}:{seed}:fp16" for kind in MAKERS for seed in seeds[kind]])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_their_engines_give_the_same_results(precision):
+    if not probe_host(None).device:
+        pytest.skip("no GPU")
+    on_tensorrt([f"{kind}:{seed}:{precision}" for kind in MAKERS for seed in range(6)])

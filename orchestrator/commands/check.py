@@ -6,9 +6,10 @@ from functools import partial
 
 from orchestrator.accuracy.blind_spots import ungated_outputs
 from orchestrator.core.errors import InputError
-from orchestrator.core.findings import Finding, Severity
+from orchestrator.core.findings import Finding, Severity, listing
 from orchestrator.core.record import Record
 from orchestrator.graph.rewrites.catalogue import check_names
+from orchestrator.pipeline import support
 from orchestrator.pipeline.attempt import refuse_code
 from orchestrator.pipeline.caveats import unread_files
 from orchestrator.pipeline.context import Context
@@ -48,6 +49,8 @@ class _Checker:
         self._loaded, self._scheduler = loaded, Scheduler(workspace, f"check {scope_of(loaded)}")
         self.findings: list[Finding] = []
         self.rules: dict[str, list[str]] = {}
+        self._profiled = False
+        """Whether the repairs that depend on the profiles are known."""
 
     def attempt(self, step: Callable[[], object]) -> None:
         try:
@@ -60,7 +63,8 @@ class _Checker:
         context = Context(self._loaded, recipe, self._scheduler)
         inputs = context.inputs
         if self._has_model(inputs):
-            _ = inputs.prepared
+            _ = inputs.models.surveyed
+            self.attempt(lambda: self._support(context))
             self.attempt(lambda: self._overrides(context))
             self.attempt(lambda: inputs.metrics)
             self.attempt(lambda: self.findings.extend(ungated_outputs(inputs.gates, inputs.interface)))
@@ -83,8 +87,30 @@ class _Checker:
             return False
         return True
 
+    def _support(self, context: Context) -> None:
+        """Samples are read only where the profiles matter, and never through the recipe's code."""
+        inputs, self._profiled = context.inputs, False
+        repaired = inputs.models.surveyed.result
+        refused = any(finding.code == support.REFUSED for finding in repaired.findings)
+        dynamic = any(spec.dynamic for spec in inputs.interface.inputs)
+        coded = any(inputs.source(role)[0].loader for role in ("calibration", "validation"))
+        if dynamic and not coded and (refused or inputs.stated_profiles):
+            try:
+                _ = inputs.profiles
+                repaired, self._profiled = inputs.models.repairing.result, True
+            except InputError as error:
+                self.findings.append(error.finding())
+        found = support.support_findings(context, repaired)
+        if dynamic and coded:  # A size that the samples pin may yet allow a repair.
+            found = [support.as_warning(each) if "no fixed size" in each.message else each for each in found]
+        for each in repaired.repairs:
+            message = f"{listing(each.nodes)}: {each.reason} {each.change}"
+            self.findings.append(Finding(code="repaired", severity="info", message=message, nodes=each.nodes))
+        further = support.ask_parser(context, found, surveyed=not self._profiled)
+        self.findings += found + ([further.finding()] if further else [])
+
     def _space(self, context: Context, rewrites: dict[str, list[str]]) -> PlanSpace:
-        bare = context.plans.bare_space(rewrites)
+        bare = context.plans.bare_space(rewrites) if self._profiled else context.plans.surveyed_space(rewrites)
         space = open_space(bare.settings, {"model": bare.files["model"].path}, bare.hints["places"])
         self.rules |= {selection.rule: selection.nodes for selection in space.selections}
         return space

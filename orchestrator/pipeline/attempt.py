@@ -10,7 +10,7 @@ from orchestrator.core.errors import EngineError, InputError
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Toolchain, Verdict
 from orchestrator.core.version import __version__
-from orchestrator.pipeline import explain
+from orchestrator.pipeline import explain, support
 from orchestrator.pipeline.caveats import sample_findings, unsearched_outputs
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.engines import Built
@@ -87,6 +87,29 @@ class Attempt:
         self.findings += ungated_outputs(inputs.gates, inputs.interface, inputs.dataset.outputs)
         inputs.dataset.labels("validation")
 
+    def repair(self) -> None:
+        models = self.context.inputs.models
+        self.fields["interface"] = models.repaired.result.interface
+        self.fields["repairs"], findings = support.checked_repairs(self.context)
+        self.findings += models.take_findings() + findings
+
+    def check_support(self) -> None:
+        """All that the target refuses, at once. A build asks the parser anyway, but a search only late."""
+        context = self.context
+        found = support.support_findings(context, context.inputs.models.repairing.result)
+        if self.options.outputs or (context.setup.builder and not self.recipe.model.repair):
+            found = [support.as_warning(finding) for finding in found]
+        refused = [finding for finding in found if finding.severity == "error"]
+        self.findings += [finding for finding in found if finding not in refused[:1]]
+        asks = refused or (self.recipe.precision.auto and not self.options.outputs)
+        further = support.ask_parser(context, refused) if asks else None
+        if refused:
+            self.findings += [further.finding()] if further else []
+            raise InputError(refused[0].message, refused[0].fix, code=support.REFUSED, nodes=refused[0].nodes)
+        if further:
+            self.graph = context.plans.graph(LockedPlan())
+            raise further
+
     def run_reference(self) -> None:
         self.context.outputs.reference(self.context.inputs.samples("validation"))
         self.findings += self.context.inputs.take_findings()
@@ -111,14 +134,19 @@ class Attempt:
 
     def build(self) -> None:
         assert self.context.setup.builder is not None
-        self.engine = self.context.engines.build(self._graph, self.context.setup.builder)
-        file = self.engine.input("model.engine")
-        self.findings += self.engine.result.findings
+        self._deliver(engine := self.context.engines.build(self._graph, self.context.setup.builder))
+        self.findings += support.inconsistent_profile(self.context, engine)
+
+    def _deliver(self, engine: Built) -> None:
+        self.engine, file = engine, engine.input("model.engine")
+        self.findings += engine.result.findings
         self.hashes["engine"], self.fields["engine_bytes"] = file.digest, file.path.stat().st_size
 
     def validate(self) -> None:
         context = self.context
         measured = self.measured = measure(context, self._graph)
+        if measured.proof and measured.proof.engine:
+            self._deliver(measured.proof.engine)
         known = {finding.code for finding in self.findings}
         self.findings += [finding for finding in measured.findings if finding.code not in known]
         self.fields |= {
@@ -131,12 +159,27 @@ class Attempt:
             self.fields |= {"outputs": metrics, "output_details": comparison.outputs, "samples": comparison.samples}
             self.fields["dataset"] = comparison.dataset
             self.findings += thin_evidence(context.inputs.gates, comparison)
-        if (ran := measured.ran) and (device := context.setup.host.device):
+        if ran := measured.ran:
             self.fields["device_memory_bytes"] = ran.device_memory_bytes
             self.fields["slowest_layers"] = ran.slowest_layers[:_MOST_LAYERS]
             self.fields |= {"latency_ms": ran.latency} if ran.latency else {}
-            used = {"gpu": device.name, "gpu_capability": device.capability, "driver": device.driver}
+            used = measured.proof.toolchain if measured.proof else {}
+            if not used and (device := context.setup.host.device):
+                used = {"gpu": device.name, "gpu_capability": device.capability, "driver": device.driver}
             self.fields["toolchain"] = self.fields.get("toolchain", Toolchain()).model_copy(update=used)
+
+    def emulate_instead(self) -> None:
+        """When there is no engine to measure, the plan's accuracy is still worth knowing."""
+        context, graph = self.context, self.graph
+        samples = context.inputs.samples("validation")
+        if graph is None or context.recipe.reference.engine or (expected := context.outputs.reference(samples)) is None:
+            return
+        if not isinstance(outputs := context.outputs.emulate(graph, samples, "validate", "emulation"), str):
+            found = context.outputs.compare(outputs, expected, samples, "validate", "comparison")
+            self.measured = Measured("emulation", found, expected, outputs)
+            self.fields |= {"outputs": {name: error.metrics for name, error in found.outputs.items()}}
+            self.fields |= {"output_details": found.outputs, "samples": found.samples}
+            self.fields["checks"] = judged_checks(context.inputs.gates, found)
 
     def diagnose(self) -> None:
         thorough, comparison = self.options.goal == "diagnose", self.measured.comparison
@@ -153,7 +196,7 @@ class Attempt:
         self.findings += [each for each in room.findings if (each.code, each.tensor) not in named]
 
     def verdict(self) -> tuple[Verdict, int]:
-        checks, on_target = self.fields.get("checks", []), self.context.setup.on_target
+        checks, on_target = self.fields.get("checks", []), self.measured.on_target(self.context)
         verdict, code = decide(self.recipe.acceptance, checks, self.findings, self.measured.evidence, on_target)
         return verdict, 0 if self.options.goal == "build" and verdict != "fail" else code
 

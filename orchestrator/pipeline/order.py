@@ -1,8 +1,10 @@
 """The stages in their order. `run` carries this table out, and `plan` forecasts it."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+from orchestrator.core.errors import EngineError, TrtRecipeError
 from orchestrator.core.report import Verdict
 from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.origins import name_modules
@@ -44,6 +46,8 @@ DECIDING = (
     Stage("prepare", Attempt.prepare),
     Stage("rules", Attempt.check_rules, forecast=False),
     Stage("samples", Attempt.load_samples),
+    Stage("repair", Attempt.repair, forecast=False),
+    Stage("support", Attempt.check_support, forecast=False),
     Stage("reference", Attempt.run_reference, _validates),
     Stage("calibrate", Attempt.calibrate, lambda attempt: attempt.context.plans.quantised),
     Stage("search", Attempt.search, _searches),
@@ -60,7 +64,13 @@ EXPLAINING = (
 
 
 def run_attempt(attempt: Attempt) -> tuple[Verdict, int]:
-    _carry_out(attempt, DECIDING)
+    try:
+        _carry_out(attempt, DECIDING)
+    except EngineError as error:
+        if error.stage.startswith("build") and _validates(attempt):
+            with suppress(TrtRecipeError):  # The failed build is what has to be reported.
+                attempt.emulate_instead()
+        raise
     verdict = attempt.verdict()
     _carry_out(attempt, EXPLAINING)
     return verdict
@@ -69,7 +79,7 @@ def run_attempt(attempt: Attempt) -> tuple[Verdict, int]:
 def run_until(attempt: Attempt, last: str) -> Attempt:
     """For the commands that need only some of a run, and no verdict."""
     stages = DECIDING[: [stage.name for stage in DECIDING].index(last) + 1]
-    _carry_out(attempt, [stage for stage in stages if stage.name != "reference"])
+    _carry_out(attempt, [stage for stage in stages if stage.name not in ("reference", "support")])
     return attempt
 
 

@@ -34,6 +34,7 @@ class Plans:
             io=settings.io,
             fuse_layernorm=settings.fuse_layernorm and setup.has_layernorm,
             weak=setup.weak,
+            repair_for=inputs.models.release.title if self._recipe.model.repair else None,
             dla=self._recipe.builder.dla is not None,
         )
         self.quantised = bool(precisions(self._recipe) & set(QUANTISED))
@@ -41,7 +42,7 @@ class Plans:
     def check_overrides(self) -> None:
         """Before any slow stage, so that a mistyped rule costs no time."""
         if self._recipe.precision.overrides:
-            self._scheduler.run(plan.check_overrides(self.bare_space({})), "overrides")
+            self._scheduler.run(plan.check_overrides(self.surveyed_space({})), "overrides")
 
     @cached_property
     def asked(self) -> plan.Asked:
@@ -61,10 +62,27 @@ class Plans:
 
     def bare_space(self, rewrites: Sites) -> Space:
         """Without anything that has to be measured."""
+        return self._space_of(self._inputs.prepared.input(), rewrites)
+
+    def surveyed_space(self, rewrites: Sites) -> Space:
+        """Also without the repairs that depend on the profiles, and so on the samples."""
+        models = self._inputs.models
+        return self._space_of(models.folder_of(models.surveyed).input(), rewrites)
+
+    def as_exported(self, *, surveyed: bool = False) -> Graph:
+        """The repaired model in its own types, to show to a parser."""
+        policy = Policy(default="as-is", fuse_layernorm=False, weak=self.policy.weak, repair_for=self.policy.repair_for)
+        space = self.surveyed_space({}) if surveyed else self.bare_space({})
+        task = plan.task(
+            "plan", space._replace(settings=Settings(policy=policy)), LockedPlan(), self._recipe.precision.mode
+        )
+        return self._scheduler.run(task, None)
+
+    def _space_of(self, model: Input, rewrites: Sites) -> Space:
         rules = self._recipe.precision.overrides
         places = [self._inputs.loaded.where(["precision", "overrides", index]) for index in range(len(rules))]
         settings = Settings(policy=self.policy, overrides=rules, rewrites=rewrites)
-        return Space(settings, {"model": self._inputs.prepared.input()}, {"places": places})
+        return Space(settings, {"model": model}, {"places": places})
 
     def space(self, rewrites: Sites, slot: str | None = None) -> Space:
         """All that shapes a graph, besides the nodes that the search raised."""

@@ -17,6 +17,7 @@ from orchestrator.pipeline.ownership.names import ENGINE
 from orchestrator.pipeline.ownership.reads import Watching
 from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.pipeline.stages import pages as pages_stage
+from orchestrator.pipeline.support import REFUSED
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
@@ -51,7 +52,7 @@ class Row:
                 try:
                     outcome = run_attempt(attempt)
                 except TrtRecipeError as error:
-                    if not failures and not isinstance(error, EngineError):
+                    if not failures and not isinstance(error, EngineError) and error.code != REFUSED:
                         raise
                     failures.append((label, attempt, error))
                     continue
@@ -182,8 +183,9 @@ class Row:
 def _try_fp32(attempt: Attempt, error: TrtRecipeError) -> list[Finding]:
     """Whether FP32 fails too tells a fault of the precision from one of the graph."""
     context = attempt.context
-    assert isinstance(error, EngineError)
-    if context.plans.policy.default == "fp32" or error.code in ("timeout", "worker-lost"):
+    if not isinstance(error, EngineError) or error.code in ("timeout", "worker-lost"):
+        return []
+    if context.plans.policy.default == "fp32":
         return []
     building = error.stage.startswith("build")
     builder = (context.setup.builder if building else None) or context.setup.runner

@@ -1,0 +1,77 @@
+"""Whether the target takes the repaired model, and whether the repairs kept its results."""
+
+import re
+
+from orchestrator.core.errors import EngineError, InputError
+from orchestrator.core.findings import Finding
+from orchestrator.core.repairs import Repair
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.engines import Built
+from orchestrator.pipeline.stages import repair
+from orchestrator.pipeline.stages.repair import Repaired
+
+REFUSED = "unsupported-node"
+_SAME = 1e-3
+_ROUNDS_ANEW = {"quantisers", "operator_forms", "dynamic_quantisation"}
+"""A value that lies between two steps can fall to the other, and later layers then differ by more than rounding."""
+_SAME_WHEN_QUANTISED = 0.1
+
+
+def checked_repairs(context: Context) -> tuple[list[Repair], list[Finding]]:
+    inputs = context.inputs
+    if not (repairs := inputs.models.repairing.result.repairs):
+        return [], []
+    samples = inputs.samples("calibration")
+    task = repair.agreement(inputs.prepared.input(), inputs.models.own_reference(samples), samples)
+    found = context.scheduler.run(task, "").result
+    checked = [each.model_copy(update={"samples": found.samples, "error": found.error}) for each in repairs]
+    if not found.samples:
+        message = "The repairs could not be compared with the original, since ONNX Runtime cannot run both."
+        return checked, [Finding(code="repair-not-checked", message=message)]
+    limit = _SAME_WHEN_QUANTISED if any(each.name in _ROUNDS_ANEW or each.approximates for each in repairs) else _SAME
+    if found.error is not None and found.error <= limit:
+        return checked, []
+    size = "in shape or in NaN" if found.error is None else f"by {found.error:.2g} of its largest value"
+    message = f"Even in FP32, the repaired model's output {found.output!r} differs from the original's {size}."
+    fix = "Replace the repaired nodes in the export. `model.repair: false` shows what TensorRT says of them."
+    return checked, [Finding(code="repair-mismatch", message=message, fix=fix, tensor=found.output, value=found.error)]
+
+
+def support_findings(context: Context, repaired: Repaired) -> list[Finding]:
+    """What the table says. Where no release is known, it can only warn."""
+    if context.setup.kind is not None:
+        return repaired.findings
+    return [as_warning(finding) for finding in repaired.findings]
+
+
+def as_warning(finding: Finding) -> Finding:
+    return finding.model_copy(update={"severity": "warning"}) if finding.severity == "error" else finding
+
+
+def ask_parser(context: Context, known: list[Finding], *, surveyed: bool = False) -> EngineError | None:
+    """What the installed parser refuses beyond the nodes that are known. Only it knows its plugins."""
+    if context.setup.builder is None:
+        return None
+    try:
+        graph = context.plans.as_exported(surveyed=surveyed)
+        context.engines.build(graph, context.setup.builder, "build", None, parse_only=True)
+    except EngineError as error:
+        listed = {node for finding in known if finding.severity == "error" for node in finding.nodes}
+        new = [node for node in error.nodes if not any(node == old or node.startswith(f"{old}/") for old in listed)]
+        return error if error.code == "parse-error" and (new or not listed) else None
+    return None
+
+
+def inconsistent_profile(context: Context, engine: Built) -> list[Finding]:
+    """TensorRT only warns of it. The check on the CPU does not see into control flow or plugins."""
+    if not context.inputs.profiles:
+        return []
+    log = engine.input("build.log").path.read_text(errors="replace")
+    if "not self-consistent" not in log:
+        return []
+    said = next(line for line in log.splitlines() if "not self-consistent" in line)
+    message = f"TensorRT finds that the profile cannot run: {re.sub(r'^.[A-Z]+. ', '', said)[:400]}"
+    fix = "Give ranges whose min, opt and max each fit together, under model.shapes or model.dims."
+    if context.inputs.stated_profiles:
+        raise InputError(message, fix, code="profile-cannot-run")
+    return [Finding(code="profile-cannot-run", message=message, fix=fix)]

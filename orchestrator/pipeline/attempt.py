@@ -112,7 +112,7 @@ class Attempt:
 
     def run_reference(self) -> None:
         self.context.outputs.reference(self.context.inputs.samples("validation"))
-        self.findings += self.context.inputs.take_findings()
+        self.findings += self.context.inputs.take_findings() + support.reference_findings(self.context)
 
     def calibrate(self) -> None:
         self.findings += self.context.plans.scales(self.context.plans.asked.plan.sites()).result.findings

@@ -3,7 +3,7 @@
 import re
 
 from orchestrator.core.errors import EngineError, InputError
-from orchestrator.core.findings import Finding
+from orchestrator.core.findings import Finding, listing
 from orchestrator.core.repairs import Repair
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.engines import Built
@@ -39,9 +39,27 @@ def checked_repairs(context: Context) -> tuple[list[Repair], list[Finding]]:
 
 def support_findings(context: Context, repaired: Repaired) -> list[Finding]:
     """What the table says. Where no release is known, it can only warn."""
-    if context.setup.kind is not None:
-        return repaired.findings
-    return [as_warning(finding) for finding in repaired.findings]
+    findings = [each if context.setup.kind else as_warning(each) for each in repaired.findings]
+    if repaired.random and context.recipe.reference.outputs:
+        message = "The stored outputs hold other noise than the engine draws, so the two differ in any precision."
+        findings.append(Finding(code="random-operator", message=message, fix="Remove `reference.outputs`."))
+    return findings
+
+
+def reference_findings(context: Context) -> list[Finding]:
+    low, settings = context.inputs.facts.low_precision_nodes, context.recipe.reference
+    if not low or settings.model or settings.outputs or settings.engine:
+        return []
+    message = f"The model computes {listing(low, 3)} in low precision already. The reference is the same model widened "
+    message += "to FP32, so what its weights lost in that conversion is not measured."
+    return [
+        Finding(
+            code="reference-widened",
+            severity="info",
+            message=message,
+            fix="`reference.model` can name the FP32 export.",
+        )
+    ]
 
 
 def as_warning(finding: Finding) -> Finding:

@@ -348,6 +348,19 @@ def constants(d):
 
 
 @maker
+def counted(d):
+    body = d.turn(
+        "m = Greater(x, half) i = NonZero(m) t = Transpose(i) y = GatherND(x, t)",
+        "r = ReduceMax<keepdims=0>(x, one) m = Greater(r, half) y = Compress<axis=0>(x, m)",
+        "a = Abs(x) s = ReduceSum<keepdims=0>(a) n = Cast<to=7>(s) "
+        "r = Range(zero, n, step) c = Cast<to=1>(r) y = Sqrt(c)",
+        "m = Greater(x, half) i = NonZero(m) t = Transpose(i) v = GatherND(x, t) u = Neg(v) y = ScatterND(x, t, u)",
+    )
+    weights = {"half": 0.5, "one": [1], "zero": 0, "step": 1}
+    return Case(body, {"x": d.floats(5, 4)}, weights=weights, dynamic=d.maybe({"x": (0,)}))
+
+
+@maker
 def types(d):
     image, wide = {"x": d.ints(0, 256, 1, 4, 4, 3, dtype=np.uint8)}, {"x": d.floats(3, 4).astype(np.float64)}
     body, feed, outputs = d.turn(

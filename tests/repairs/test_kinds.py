@@ -25,7 +25,7 @@ def test_the_repaired_model_gives_the_same_results(kind):
     for seed in range(48 if EXHAUSTIVE else 6):
         case = MAKERS[kind](Draw(seed))
         expected = run(case.model(), case.feed)
-        model = repaired(case, XAVIER if seed < 6 or seed // 6 % 2 else RTX)
+        model = repaired(case, RTX if kind == "counted" or seed // 6 % 2 else XAVIER)
         onnx_api.check(model)
         feed = {value.name: case.feed[value.name].astype(value.dtype.numpy()) for value in model.graph.inputs}
         for got, wanted in zip(run(ir.serde.serialize_model(model), feed), expected, strict=True):

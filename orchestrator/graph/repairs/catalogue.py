@@ -7,6 +7,7 @@ from orchestrator.graph.repairs import (
     contrib,
     contrib_attention,
     control,
+    counted,
     einsum,
     fourier,
     functions,
@@ -25,6 +26,8 @@ from orchestrator.graph.repairs.repair import Repair
 
 CATALOGUE: list[Repair] = [
     constants.FoldConstants(),
+    counted.SizeAtRunTime(),
+    counted.CountedSelection(),
     control.TakeBranch(),
     control.UnrollLoop(),
     sequences.Sequences(),

@@ -7,7 +7,6 @@ import onnx_ir as ir
 
 from orchestrator.graph.repairs.repair import Repair, Results, cannot
 from orchestrator.graph.repairs.writer import Writer
-from orchestrator.graph.support.refusals import Refusal
 from orchestrator.graph.support.view import operands, setting
 from orchestrator.graph.values import inputs_of, name_of, op_of
 
@@ -19,10 +18,7 @@ class TakeBranch(Repair):
 
     name = "take_branch"
     ops = "If"
-    kinds = ("form", "type")
-
-    def suits(self, refusal: Refusal) -> bool:
-        return super().suits(refusal) and (refusal.kind == "form" or "sequences" in refusal.what)
+    kinds = ("form", "sequence")
 
     def write(self, w: Writer, node: ir.Node) -> Results:
         if (condition := w.view.constant(node.inputs[0])) is None:
@@ -31,14 +27,11 @@ class TakeBranch(Repair):
 
 
 class UnrollLoop(Repair):
-    """The Loop that carries a sequence is written out turn by turn."""
+    """The Loop is written out turn by turn."""
 
     name = "unroll_loop"
     ops = "Loop"
-    kinds = ("type",)
-
-    def suits(self, refusal: Refusal) -> bool:
-        return super().suits(refusal) and "sequences" in refusal.what
+    kinds = ("form", "sequence")
 
     def write(self, w: Writer, node: ir.Node) -> Results:
         (limit, going), state, body = operands(node, 2), list(node.inputs[2:]), setting(node, "body")
@@ -66,6 +59,8 @@ def inline(w: Writer, body: ir.Graph, given: dict[ir.Value, Any], *, keep_names:
             results = [w.value(tensor.numpy()) if tensor is not None else cannot("it holds text")]
         elif op_of(node) == "CastLike":
             results = [w.cast(inputs[0], inputs_of(node)[1].dtype if inputs[1] is None else inputs[1].dtype)]
+        elif op_of(node) == "Range":  # ONNX's own definitions hand it vectors of one value
+            results = [w.Range(*(w.Reshape(value, []) for value in inputs))]
         elif op_of(node) == "If" and (condition := w.view.constant(inputs[0])) is not None:
             results = inline(w, setting(node, "then_branch" if condition.any() else "else_branch"), given)
         else:

@@ -10,9 +10,9 @@ from orchestrator.graph.support.view import Array, operands, setting
 from orchestrator.graph.values import inputs_of, op_of
 
 _T = ir.DataType
-_KEPT = "The same values are stored as INT8 with the zero point 0, so INT8 kernels are kept."
+_KEPT = "The same values are stored as INT8 with the zero point 0, which INT8 kernels take."
 _WEIGHTS = "The stored values become floats, so the layer that reads them has no INT8 kernel."
-_BIAS = "The bias is stored as floats. INT8 kernels are kept."
+_BIAS = "The bias is stored as floats, which costs no INT8 kernel."
 _ROUNDED = "The same rounding is computed in floats, so the layers that read it have no INT8 kernels."
 _HEAVY = ("Conv", "ConvTranspose", "MatMul", "Gemm")
 

@@ -108,6 +108,26 @@ def _vector_product(node: ir.Node, view: View) -> bool:
     return left is not None and left.shape is not None and len(left.shape) == 1 and (view.rank(node.inputs[1]) or 0) > 2
 
 
+def _sliced_by_turn(node: ir.Node, _: View) -> bool:
+    """Its size could change from turn to turn, for all that TensorRT knows."""
+    body = setting(node, "body")
+    moving = {body.inputs[0]}
+    for inner in body:
+        if op_of(inner) == "Slice" and moving & set(inner.inputs[1:3]):
+            return len(node.outputs) > len(node.inputs) - 2
+        if moving & set(inner.inputs) and op_of(inner) in (
+            "Add",
+            "Sub",
+            "Mul",
+            "Unsqueeze",
+            "Reshape",
+            "Cast",
+            "Concat",
+        ):
+            moving.update(inner.outputs)
+    return False
+
+
 def _is_float(value: ir.Value | None) -> bool:
     return value is not None and value.dtype is not None and value.dtype.is_floating_point()
 
@@ -149,6 +169,7 @@ FORMS = [
     Form(
         "If", "an If whose branches differ in rank", _ranks_differ, fix="Export a reshape or an index, not a squeeze."
     ),
+    Form("Loop", "a Loop that collects slices at each turn's number", _sliced_by_turn, fix="Index by `x[i]` instead."),
     Form(_RNNS, "a recurrent layer with the batch first", _set("layout")),
     Form(_RNNS, "other activations in each direction", _two_kinds_of_activation),
     Form(_RNNS, "a recurrent layer with sequence lengths, except in FP32", _with_lengths),
@@ -157,6 +178,7 @@ FORMS = [
         "Einsum", "capital letters in an Einsum", lambda n, _: setting(n, "equation") != setting(n, "equation").lower()
     ),
     Form("Einsum", "an Einsum with an ellipsis, a diagonal or three operands", _rich_einsum, Since((10, 12), (1, 1))),
+    Form("STFT", "an STFT in any type but FP32", lambda *_: True, Since(None, ANY_RTX)),
     Form("STFT", "the STFT of a complex signal", lambda n, v: v.size(n.inputs[0], -1) == 2),
     Form("Gemm", "a Gemm that is not 2D", lambda n, v: v.opset > 28 and (v.rank(n.inputs[0]) or 2) != 2),
     Form("MatMul", "a vector times a stack of matrices", _vector_product),

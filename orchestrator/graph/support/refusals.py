@@ -1,5 +1,6 @@
 """Lists every node that a release will refuse."""
 
+import math
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -7,7 +8,7 @@ import onnx
 import onnx_ir as ir
 
 from orchestrator.core.findings import listing
-from orchestrator.graph.ops import SHAPE_READERS
+from orchestrator.graph.ops import MOVERS
 from orchestrator.graph.signature import is_plugin
 from orchestrator.graph.support.forms import FORMS, Form
 from orchestrator.graph.support.operators import CONSTANT_INPUTS, FIRST_RELEASE, FIXES, NEWEST_LISTED_OPSET, SIZE_INPUTS
@@ -18,6 +19,11 @@ from orchestrator.graph.values import inputs_of, name_of, op_of
 _CONTRIB_IN_STANDARD_DOMAIN = {"SimplifiedLayerNormalization"}
 _SIMPLE = {"Concat", "Cast", "Gather", "Slice", "Reshape", "Squeeze", "Unsqueeze", "Identity", "Floor", "Ceil"}
 _SIMPLE |= {"Add", "Sub", "Mul", "Div", "Min", "Max", "Round", "Reciprocal"}
+_TRACED = (
+    _SIMPLE | MOVERS | {"MatMul", "Gemm", "Sum", "Mod", "Pow", "Sqrt", "Exp", "Log", "Abs", "Neg", "Clip", "Range"}
+)
+_TRACED |= {"Relu", "Sigmoid", "Tanh", "Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual", "And", "Or", "Not"}
+_MOST_SIZES = 64
 _REPLACE = "Replace it in the export, or load a plugin for it with builder.plugins."
 _FORMS: dict[str, list[Form]] = defaultdict(list)
 for _form in FORMS:
@@ -31,14 +37,14 @@ class Refusal(NamedTuple):
     """Completes "TensorRT does not take"."""
     fix: str
     kind: str = "form"
-    """Or `operator`, for which a plugin can stand in; `constant`; `type`; `size`."""
+    """Or `operator`, for which a plugin can stand in; `constant`; `sequence`; `type`; `size`; `setting`, for a size."""
     certain: bool = True
     """False where only the parser can tell."""
 
 
 def find_refusals(view: View) -> list[Refusal]:
     """At most one for each node, in the graph's order."""
-    sources = _Sources(view)
+    sources = Sources(view)
     found = (
         _operator(node, view)
         or _form_of(node, view)
@@ -88,13 +94,15 @@ def computed_constants(node: ir.Node, view: View) -> dict[int, str]:
 
 def _constant(node: ir.Node, view: View) -> Refusal | None:
     for index, name in computed_constants(node, view).items():
-        inputs = _Sources(view).of(operands(node, 4)[index])[0]
+        inputs = Sources(view).of(operands(node, 4)[index])[0]
         fix = _freeze(inputs) if inputs else "Export it as a constant, or give the inputs one shape in model.shapes."
         return Refusal(node, f"a {node.op_type} whose {name} is computed", fix, "constant")
     return None
 
 
 def _type(node: ir.Node, view: View) -> Refusal | None:
+    if not all(isinstance(value.type, ir.TensorType | None) for value in (*inputs_of(node), *node.outputs)):
+        return Refusal(node, "sequences and optional values", "Export the model with plain tensors there.", "sequence")
     what = None if is_plugin(node, view.opset) else refused_type(node, view)
     return Refusal(node, what, "Export the model with plain float32 and int64 tensors there.", "type") if what else None
 
@@ -104,8 +112,13 @@ def _freeze(inputs: frozenset[ir.Value]) -> str:
     return f"Make the input a constant: `model.freeze: {{{values}}}`."
 
 
-class _Sources:
-    """The inputs whose contents a value depends on, and whether only simple arithmetic lies between."""
+def _traced(op: str) -> bool:
+    """Whether TensorRT follows a size back through it. What comes out of others, it reads while the engine runs."""
+    return op in _TRACED or op.startswith("Reduce")
+
+
+class Sources:
+    """The inputs whose contents TensorRT traces a value back to, and whether only simple arithmetic lies between."""
 
     def __init__(self, view: View) -> None:
         self._view = view
@@ -115,7 +128,7 @@ class _Sources:
         pending = [value]
         while pending:
             node = pending[-1].producer()
-            read = [] if node is None or op_of(node) in SHAPE_READERS else inputs_of(node)
+            read = inputs_of(node) if node is not None and _traced(op_of(node)) else []
             if pending[-1] in self._known:
                 pending.pop()
             elif missing := [each for each in read if each not in self._known]:
@@ -126,17 +139,30 @@ class _Sources:
                 self._known[pending.pop()] = frozenset().union(*(inputs for inputs, _ in parts)), simple
         return self._known[value]
 
+    def beyond_shapes(self, value: ir.Value) -> frozenset[ir.Value]:
+        """The inputs behind a size that are not the small integer tensors that TensorRT takes for one."""
+        return frozenset(each for each in self.of(value)[0] if not _may_hold_sizes(each))
+
     def size(self, node: ir.Node) -> Refusal | None:
         """TensorRT works sizes out before it runs, from shapes and from small integer inputs."""
         given = operands(node, 5)
-        for value in filter(None, (given[index] for index in SIZE_INPUTS.get(op_of(node), ()))):
-            inputs, simple = self.of(value)
-            floats = frozenset(each for each in inputs if each.dtype is not None and each.dtype.is_floating_point())
-            names = listing([repr(name) for name in sorted(map(name_of, floats or inputs))])
-            if floats and simple:
-                return Refusal(node, f"a size that comes from the float input {names}", _freeze(floats), "size")
-            if floats or any(each.shape is not None and not each.shape.is_static() for each in inputs):
-                what = f"a size that the model computes from the contents of {names}"
-                fix = "Split the model there and pass the size to the second part, or export a fixed greatest size."
-                return Refusal(node, what, fix, "size", certain=self._view.release.rtx)
+        scanning = op_of(node) == "Loop" and len(node.outputs) > len(node.inputs) - 2
+        for value in filter(None, (given[index] for index in SIZE_INPUTS.get(op_of(node), (0,) * scanning))):
+            if not (inputs := self.beyond_shapes(value)):
+                continue
+            names = listing([repr(name) for name in sorted(map(name_of, inputs))])
+            if self.of(value)[1] and all(_is_small(each) for each in inputs):
+                return Refusal(node, f"a size that comes from the float input {names}", _freeze(inputs), "setting")
+            what = f"a size that the model computes from the contents of {names}"
+            fix = "Split the model there and pass the size to the second part, or export a fixed greatest size."
+            known = self._view.release.rtx or self._view.release.major >= 10
+            return Refusal(node, what, fix, "size" if known else "setting", certain=known)
         return None
+
+
+def _is_small(value: ir.Value) -> bool:
+    return value.shape is not None and value.shape.is_static() and math.prod(value.shape.numpy()) <= _MOST_SIZES
+
+
+def _may_hold_sizes(value: ir.Value) -> bool:
+    return _is_small(value) and value.dtype is not None and not value.dtype.is_floating_point()

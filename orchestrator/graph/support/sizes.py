@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 
@@ -11,6 +12,15 @@ from orchestrator.graph.values import has_subgraphs, inputs_of, name_of, op_of
 
 
 class Sizes(Analysis):
+    """It also looks into branches and loops."""
+
+    def __init__(self, model: ir.Model) -> None:
+        super().__init__(model)
+        for node in (node for node in model.graph.all_nodes() if node.graph is not model.graph):
+            self._infer(node)
+            with np.errstate(all="ignore"):
+                self._compute(node)
+
     def entry(self, vector: ir.Value, index: int) -> int | None:
         """Of a vector of sizes, some of which may be unknown."""
         known = self._value(vector)

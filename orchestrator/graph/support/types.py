@@ -31,8 +31,6 @@ def refused_type(node: ir.Node, view: View) -> str | None:
     if op_of(node) in _PAIR:
         return _refused_pair(node, view)
     for value in (*inputs_of(node), *node.outputs):
-        if value.type is not None and not isinstance(value.type, ir.TensorType):
-            return "sequences and optional values"
         if (kind := value.dtype) is not None and kind not in _PLAIN and not _taken(node, value, view):
             return f"{kind.name} tensors" + (" inside a model" if kind in (T.UINT8, T.INT8) else "")
     return None

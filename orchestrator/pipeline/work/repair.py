@@ -17,6 +17,7 @@ from orchestrator.graph.prepare.inference import infer_all_types
 from orchestrator.graph.prepare.normalise import facts_of, prepare_file, upgrade
 from orchestrator.graph.repairs import dims
 from orchestrator.graph.repairs.driver import LEAST_OPSET, Repairer
+from orchestrator.graph.repairs.kernels import lost_kernels, quantised_layers
 from orchestrator.graph.repairs.noise import fix_noise, random_finding, random_nodes
 from orchestrator.graph.support.release import Release
 from orchestrator.graph.support.view import View
@@ -37,7 +38,7 @@ def run(job: Job[Params]) -> Repaired:
     repairs = noise + _repair_dimensions(model, params)
     if repairs:
         infer_all_types(model)
-    repairer = Repairer(model, params.release)
+    repairer, quantised = Repairer(model, params.release), quantised_layers(model)
     if params.enabled:
         repairer.repair()
     else:
@@ -46,6 +47,7 @@ def run(job: Job[Params]) -> Repaired:
         save_model(repairer.model, job.out, inline_limit=0)
         _outline(repairer.model, Outline.load(job.files["model"] / "outline.json")).save(job.out / "outline.json")
     findings = repairer.findings(plugins=params.plugins) + ([random_finding(random, noise)] if random else [])
+    findings += lost_kernels(quantised, repairer.model) if repairs else []
     facts = facts_of(repairer.model, findings + _newer_opset(repairer.model, params.release))
     return Repaired(**dict(facts), repairs=repairs, random=bool(random))
 

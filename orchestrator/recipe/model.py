@@ -140,8 +140,8 @@ class Override(Section):
 class SearchBudget(Section):
     max_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)] = 1800
     """The search starts no further measurement after this long."""
-    max_builds: Annotated[int, Field(ge=0)] = 16
-    """Most engines that the search builds."""
+    max_builds: Annotated[int, Field(ge=0)] = 24
+    """Most engines of the whole model that the search builds."""
 
 
 def _rewrites(value: Any) -> Any:

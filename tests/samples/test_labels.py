@@ -41,6 +41,8 @@ def table(base, content, name="l.csv", **keys):
         *(PLAIN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,\n", ",,\n")),
         PLAIN.upper(),
         PLAIN.strip(),
+        PLAIN.replace(",3", ",3E+00"),
+        PLAIN.replace(",", ";").replace(";3", ";3,00"),
         PLAIN.replace(".png", ""),
         PLAIN.replace("007.png", "7").replace(",3", ",3.0"),
         PLAIN.replace("\n0", "\nC:\\data\\val\\0").replace("\nb", "\n./val/b"),
@@ -85,6 +87,7 @@ def test_lines_of_json_coco_and_transcripts(tmp_path):
     ("content", "words"),
     [
         (PLAIN.replace(",0", ","), "no label for b é.png"),
+        (PLAIN.replace(",0", ",#N/A"), "l.csv:3: b é.png has '#N/A' for a label"),
         (PLAIN.replace("007", "train/007"), "no label for 007.png"),
         (PLAIN + "007.png,4\n", r"two labels: at .*l.csv:2 and at .*l.csv:4"),
         (PLAIN.replace(",3", ",yes, please"), "l.csv:2: has 3 cells"),

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +22,9 @@ from orchestrator.samples.labels.tables import Row, is_json, read_table
 from orchestrator.samples.store import read_tensors, sample_path, write_tensors
 
 _FILE = "labels.jsonl"
-_WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})([.,]0+)?")
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]{0,17})(\.[0-9]+)?([eE][-+]?[0-9]{1,2})?")
+# A comma before three digits may part thousands, and leading zeros mark a code. Both stay text.
+_NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,17})(\.[0-9]+|,(?![0-9]{3}$)[0-9]+)?([eE][-+][0-9]{1,2})?")
+_NO_VALUE = re.compile(r"nan|n/?a|null|none|-?inf|-+|\?+|#.+", re.IGNORECASE)
 
 
 class Label(NamedTuple):
@@ -40,18 +42,17 @@ def write_labels(
     names = read_classes(classes) if classes else layout.classes
     rows = _rows(samples, layout, files)
     typed = layout.kind == "table" and all(map(is_json, files.values()))
-    convert = str if typed else _number_type([row.label for row in rows])
+    values = rows if typed else _as_numbers(rows)
     by_order = layout.kind == "folders" and names is None and not all(map(str.isdecimal, layout.folders))
     numbers = _numbers(layout.folders if by_order else names or [])
     folder.mkdir(parents=True)
     with (folder / _FILE).open("w", encoding="utf-8") as file:
         for position, row in enumerate(rows):
-            value = read_label(row.label) if isinstance(row.label, Path) else row.label
+            value = read_label(row.label) if isinstance(row.label, Path) else values[position].label
             if isinstance(value, np.ndarray):
                 write_tensors(sample_path(folder, position), {"label": value})
                 value = None
-            number = _class_of(value, numbers, row) if numbers and isinstance(value, str) else None
-            value = convert(value) if isinstance(value, str) else value
+            number = _class_of(row.label, numbers, row) if numbers and isinstance(row.label, str) else None
             file.write(json.dumps([value, number, len(layout.folders) if by_order else None]) + "\n")
 
 
@@ -94,13 +95,17 @@ def _class_folder(sample: str, layout: Layout) -> str:
     return folders[0]
 
 
-def _number_type(labels: Sequence[Any]) -> Any:
+def _as_numbers(rows: list[Row]) -> list[Row]:
     """Text becomes numbers only if all of it does, so that one spoken "42" among sentences stays text."""
-    if not all(isinstance(label, str) for label in labels):
-        return str
-    if all(map(_WHOLE.fullmatch, labels)):
-        return lambda text: int(re.split("[.,]", text)[0])
-    return float if all(map(_DECIMAL.fullmatch, labels)) else str
+    odd = [row for row in rows if not (isinstance(row.label, str) and _NUMBER.fullmatch(row.label))]
+    if odd and len(odd) < len(rows) and all(_NO_VALUE.fullmatch(str(row.label)) for row in odd):
+        message = f"{odd[0].place}: {odd[0].sample} has '{odd[0].label}' for a label, where the others have numbers."
+        raise InputError(message, "Give it a label, or leave the sample out.", code="missing-label")
+    if odd:
+        return rows
+    numbers = [Decimal(row.label.replace(",", ".")) for row in rows]
+    kind = int if all(number == number.to_integral_value() for number in numbers) else float
+    return [row._replace(label=kind(number)) for row, number in zip(rows, numbers, strict=True)]
 
 
 def _numbers(names: Sequence[str]) -> dict[str, int]:
@@ -110,7 +115,7 @@ def _numbers(names: Sequence[str]) -> dict[str, int]:
 
 def _class_of(label: str, numbers: Mapping[str, int], row: Row) -> int | None:
     number = numbers.get(composed(label), numbers.get(composed(label).casefold()))
-    if number is None and not _WHOLE.fullmatch(label):
+    if number is None and not _NUMBER.fullmatch(label):
         message = f"{row.place}: the label '{label}' of {row.sample} is not among the classes."
         raise InputError(message, f"The nearest are: {listing(nearest(label, numbers, most=3, cutoff=0))}.")
     return number

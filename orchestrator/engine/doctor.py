@@ -87,7 +87,7 @@ def _tensorrt(host: Host, here: bool) -> Iterator[Examination]:
     for problem in broken:
         yield Examination(name="TensorRT", status="problem", detail=problem, fix=f"Reinstall it: {install}")
     if not host.runtimes and not broken:
-        detail = "None is installed, so the typed ONNX is written but no engine is built."
+        detail = f"None is installed, so {'the typed ONNX is written but ' if here else ''}no engine is built."
         yield Examination(name="TensorRT", status="warning", detail=detail, fix=install)
 
 

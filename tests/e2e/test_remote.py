@@ -150,6 +150,24 @@ def test_a_connection_that_falls_silent_is_made_again(build, monkeypatch):
     assert frozen and all(map(gone, frozen))
 
 
+@pytest.mark.parametrize("damage", [False, True])
+def test_an_interrupted_upload_goes_on_where_it_stopped(build, bench, tmp_path, sent, monkeypatch, damage):
+    monkeypatch.setattr("orchestrator.engine.device.frames.CHUNK_BYTES", 1000)
+    ended = []
+
+    def interrupt(text):
+        if sum(map(len, sent)) == 9000 and not ended:
+            ended.extend(agents())
+            ended[0].terminate()
+            wait_until(lambda: gone(ended[0]))
+            [part] = [path for path in kept(tmp_path) if path.suffix == ".part"]
+            part.write_bytes(bytes(9000) if damage else part.read_bytes())
+
+    assert build(interrupt).engine_bytes and ended
+    size = (bench.folder / "model.onnx").stat().st_size
+    assert sum(map(len, sent)) == size * (1 + damage) + 1000, "only the piece under way is sent again"
+
+
 def test_a_device_that_dies_in_every_build_is_given_up(build):
     def kill(text):
         for agent in agents() if text == BUILDING else []:

@@ -89,30 +89,38 @@ class _Job:
         self._folder, self._objects, self._code = folder, objects, code
         self._cancelled = threading.Event()
         self._thread: threading.Thread | None = None
+        self._missing: dict[str, int] = {}
         self._news: list[str] = []
         self._end: dict[str, Any] = {"error": "the job ended without a result", "errno": None}
         self._chunks: Iterator[bytes] = iter(())
 
     def open(self, files: dict[str, str], sizes: dict[str, int], folders: list[str]) -> dict[str, Any]:
-        """`files` gives each name's digest. Answers with the digests to `put`, in order."""
+        """`files` gives each name's digest. Answers with the digests to `put`, in order, and where to begin each."""
         self._files = files
         for name in folders:
             (self._folder / name).mkdir(parents=True, exist_ok=True)
-        self._missing = [digest for digest in sizes if not self._objects.fetch(digest, self._folder / "files" / digest)]
+        self._missing = {
+            digest: self._objects.resume(digest, self._file(digest))
+            for digest in sizes
+            if not self._objects.fetch(digest, self._file(digest))
+        }
+        wanted = [(self._file(digest), max(sizes[digest] - held, 0)) for digest, held in self._missing.items()]
         self._objects.trim(sum(sizes[digest] for digest in self._missing))
-        self._unpacker = Unpacker((self._folder / "files" / digest, sizes[digest]) for digest in self._missing)
-        return {"missing": self._missing}
+        self._unpacker = Unpacker(wanted)
+        return {"missing": dict(self._missing)}
 
     def put(self, chunk: bytes) -> None:
         self._unpacker.write(chunk)
 
-    def start(self, work: str, request: str, log: str, timeout: float) -> None:
-        for digest in self._missing:
-            if hash_file(self._folder / "files" / digest) != digest:
-                raise OSError("a file changed on its way here")
-            self._objects.keep(digest, self._folder / "files" / digest)
+    def start(self, work: str, request: str, log: str, timeout: float) -> dict[str, Any]:
+        arrived, self._missing = self._missing, {}
+        whole = [digest for digest in arrived if hash_file(self._file(digest)) == digest]
+        for digest in whole:
+            self._objects.keep(digest, self._file(digest))
+        if len(whole) < len(arrived):
+            return {"damaged": True}
         for name, digest in self._files.items():
-            source = self._folder / "files" / digest
+            source = self._file(digest)
             link(source, self._folder / name)
             if name.startswith(f"{OUT}/"):  # The child may write into these, and must not reach the kept file.
                 (self._folder / name).unlink()
@@ -122,6 +130,7 @@ class _Job:
         order = Order(work, request, self._folder / log, timeout, imports, self._folder, self._cancelled)
         self._thread = threading.Thread(target=self._run, args=(order,), daemon=True)
         self._thread.start()
+        return {}
 
     def poll(self) -> dict[str, Any]:
         assert self._thread
@@ -136,8 +145,13 @@ class _Job:
         self._cancelled.set()
         if self._thread:
             self._thread.join()
+        for digest in self._missing:
+            self._objects.suspend(digest, self._file(digest))
         shutil.rmtree(self._folder, ignore_errors=True)
         self._objects.trim()
+
+    def _file(self, digest: str) -> Path:
+        return self._folder / "files" / digest
 
     def _run(self, order: Order) -> None:
         try:
@@ -163,5 +177,5 @@ class _Job:
                 made.append((name, path.stat().st_size, digest))
                 if name.count("/") == 1:  # An engine or a cache will be needed again. Outputs will not.
                     self._objects.keep(digest, path)
-        self._chunks = chunks(self._folder / name for name, _, _ in made)
+        self._chunks = chunks((self._folder / name, 0) for name, _, _ in made)
         return made

@@ -86,11 +86,12 @@ class Link:
             self._silence += 1
 
 
-def chunks(paths: Iterable[Path]) -> Iterator[bytes]:
-    """The files end to end, so that many small ones do not each cost a round trip."""
+def chunks(files: Iterable[tuple[Path, int]]) -> Iterator[bytes]:
+    """The files end to end, each from its offset, so that many small ones do not each cost a round trip."""
     chunk = bytearray()
-    for path in paths:
+    for path, offset in files:
         with path.open("rb") as file:
+            file.seek(offset)
             while piece := file.read(CHUNK_BYTES - len(chunk)):
                 chunk += piece
                 if len(chunk) == CHUNK_BYTES:
@@ -101,13 +102,13 @@ def chunks(paths: Iterable[Path]) -> Iterator[bytes]:
 
 
 class Unpacker:
-    """Cuts `chunks` into files again."""
+    """Cuts `chunks` into files again, adding so many bytes to each."""
 
     def __init__(self, sizes: Iterable[tuple[Path, int]]) -> None:
         self._wanted: deque[tuple[Path, int]] = deque()
         for path, size in sizes:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(b"")
+            path.touch()
             if size:
                 self._wanted.append((path, size))
 

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
-_DIGEST = re.compile("[0-9a-f]{64}")
+_OURS = re.compile(r"[0-9a-f]{64}(\.part)?")
 
 
 def hash_file(path: Path) -> str:
@@ -58,12 +58,25 @@ class Objects:
                 self._used(digest)
                 spare.unlink(missing_ok=True)  # Renaming a file onto another of its own names does nothing.
 
+    def suspend(self, digest: str, path: Path) -> None:
+        """Keep what has arrived of a file, for the next connection."""
+        with suppress(OSError):
+            path.replace(self._folder / f"{digest}.part")
+
+    def resume(self, digest: str, target: Path) -> int:
+        """How many bytes of the file are now at `target`."""
+        try:
+            (self._folder / f"{digest}.part").replace(target)
+            return target.stat().st_size
+        except OSError:
+            return 0
+
     def trim(self, incoming: int = 0) -> None:
         """Drop the longest unused, until the rest is within the limit and leaves the disk as much again."""
         found = []
         for path in self._folder.iterdir():
             with suppress(OSError):
-                if _DIGEST.fullmatch(path.name):
+                if _OURS.fullmatch(path.name):
                     found.append((path.stat().st_mtime_ns, path.stat().st_size, path))
         total = sum(size for _, size, _ in found)
         room = min(self._limit, (total + shutil.disk_usage(self._folder).free) // 2) - incoming

@@ -30,6 +30,7 @@ _KEPT = "8GiB"
 _GRACE_SECONDS = 10
 _CLOSE_SECONDS = 5
 _OUTPUT_NAME = re.compile(rf"{OUT}(/\w[\w.-]{{0,99}}){{1,4}}", re.ASCII)
+_Size = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class LostError(Exception):
@@ -46,10 +47,12 @@ class Transport(Protocol):
 class _Answer(Record):
     error: str | None = None
     errno: int | None = None
-    missing: list[str] = []
+    missing: dict[str, _Size] = {}
+    """How much of each file is there already, by digest."""
+    damaged: bool = False
     news: list[str] = []
     outcome: Outcome | None = None
-    files: list[tuple[str, Annotated[int, Field(ge=0)], str]] = []
+    files: list[tuple[str, _Size, str]] = []
     """The name, size and digest of each."""
 
 
@@ -110,12 +113,14 @@ class Transfer:
         missing = self._call("open", files=digests, sizes=sizes, folders=folders)[0].missing
         if not set(missing) <= paths.keys():
             raise self._nonsense("it asked for a file that is not the job's")
-        sent, total = 0, sum(sizes[digest] for digest in missing)
-        for chunk in chunks(paths[digest] for digest in missing):
+        sent, total = 0, sum(sizes[digest] - held for digest, held in missing.items())
+        for chunk in chunks((paths[digest], held) for digest, held in missing.items()):
             self._progress(f"sending files to {self._transport.name}: {sent / 1e6:.0f} of {total / 1e6:.1f} MB")
             self._call("put", chunk)
             sent += len(chunk)
-        self._call("start", work=work, request=self._places.request, log=self._places.name(self._log), timeout=timeout)
+        log = self._places.name(self._log)
+        if self._call("start", work=work, request=self._places.request, log=log, timeout=timeout)[0].damaged:
+            raise LostError("a file arrived damaged")
 
     def finish(self, timeout: float) -> Outcome:
         """The device stops a child at its limit. Where it fails to say so in time, this does."""

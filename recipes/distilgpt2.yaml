@@ -5,8 +5,8 @@ version: 1
 model:
   export: {command: ["${TORCH_PYTHON:-python}", distilgpt2/export.py, "{output}"], inputs: [distilgpt2/export.py]}
   dims:
+    - {batch: 1, tokens: 1, past: {min: 1, opt: 128, max: 1023}}  # decode, which is timed
     - {batch: 1, tokens: {min: 1, opt: 32, max: 128}, past: 0}  # prefill
-    - {batch: 1, tokens: 1, past: {min: 1, opt: 128, max: 1023}}  # decode
 
 precision:
   io: {"past.*": fp16, "present.*": fp16}

@@ -1,6 +1,5 @@
 """Gives the search and the diagnosis their measurements through the cache, so that an interrupted one resumes."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 
@@ -47,8 +46,7 @@ class StageEvaluator:
 
     @property
     def parallel_builds(self) -> int:
-        jobs = self._context.scheduler.workspace.options.jobs
-        return max(jobs, (os.cpu_count() or 2) // 2) if self._context.setup.runner else 0
+        return self._context.engines.parallel_builds
 
     def emulate(self, candidate: Candidate) -> Comparison:
         """By the stages that validation uses, which then finds the result in the cache."""

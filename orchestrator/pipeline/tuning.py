@@ -121,8 +121,9 @@ class Tuner:
                 runtime=runner.runtime, device=runner.host.device, builder=builder, profiles=self._inputs.profiles
             )
         settings, last = recipe.precision, last.without_gains() if last else LockedPlan()
+        budget = context.engines.budget(settings.budget)
         params = search.Params(
-            space.settings, self._inputs.gates, settings.budget, asked, settings.rewrites == "auto", last, engines
+            space.settings, self._inputs.gates, budget, asked, settings.rewrites == "auto", last, engines
         )
         task = search.task(params._replace(dataset=self._inputs.dataset.gates), files, self._inputs.metrics.base)
         return self._scheduler.run(

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
 from orchestrator.graph.onnx_api import opset_of
-from orchestrator.graph.ops import RANDOM
+from orchestrator.graph.ops import QUANTISERS, RANDOM
 from orchestrator.graph.values import constant, has_subgraphs, inputs_of, name_of, op_of
 
 Shapes = Mapping[str, Sequence[int]]
@@ -26,6 +26,7 @@ _MOST_COMPUTED = 1 << 21
 _READ_BY_INFERENCE = 64
 _UNKNOWN = -(1 << 40)
 """A size that is not known travels as a number just below this one, so that ordinary operators can move it."""
+_SYMBOL = "trt-recipe.size."
 _MOVE_FIRST = {"Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity"}
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"}
 
@@ -49,6 +50,11 @@ class Analysis:
     def shape(self, value: ir.Value) -> list[int | None] | None:
         sizes = self._shape(value)
         return None if sizes is None else [size if size >= 0 else None for size in sizes]
+
+    def symbolic(self, value: ir.Value) -> list[int | str] | None:
+        """Equal names stand for equal sizes."""
+        sizes = self._shape(value)
+        return None if sizes is None else [size if size >= 0 else f"{_SYMBOL}{_UNKNOWN - size}" for size in sizes]
 
     def constant(self, value: ir.Value) -> NDArray[Any] | None:
         """The contents of a tensor that no input changes, unless it is very large."""
@@ -147,7 +153,7 @@ class Analysis:
         shapes = [self._shape(value) for value in node.outputs]
         small = all(sizes is not None and _is_static(sizes) and math.prod(sizes) <= _MOST_COMPUTED for sizes in shapes)
         known = all(value in self._values or value.is_initializer() for value in inputs_of(node))
-        if not small or not known or node.domain or op in RANDOM | {"Dropout"} or has_subgraphs(node):
+        if not small or not known or node.domain or op in RANDOM | QUANTISERS | {"Dropout"} or has_subgraphs(node):
             return
         arrays = [array for value in inputs_of(node) if (array := self._value(value)) is not None]
         if len(arrays) == len(inputs_of(node)):
@@ -178,11 +184,25 @@ class Analysis:
 
 
 def sharpen_shapes(model: ir.Model) -> None:
-    """Write into the model the sizes that hold for every input. Its inputs and outputs keep what they declare."""
+    """Write into the model the sizes and contents that hold for every input. Its inputs and outputs are left alone."""
     analysis = Analysis(model)
-    for value in (value for node in model.graph for value in node.outputs):
-        if not value.is_graph_output() and (sizes := analysis.shape(value)) is not None:
+    for value in _inner(model):
+        if (sizes := analysis.symbolic(value)) is not None:
             value.shape = ir.Shape(sizes)
+        if (array := analysis.constant(value)) is not None:
+            value.const_value = ir.Tensor(array, value.dtype)
+
+
+def forget_findings(model: ir.Model) -> None:
+    """Undo `sharpen_shapes`, but for fixed sizes. Everything else takes a tensor with contents for a weight."""
+    for value in _inner(model):
+        value.const_value = None
+        if value.shape is not None:
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+
+
+def _inner(model: ir.Model) -> list[ir.Value]:
+    return [value for node in model.graph for value in node.outputs if not value.is_graph_output()]
 
 
 def _is_static(sizes: list[int]) -> bool:

@@ -8,11 +8,44 @@ import onnx_ir as ir
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.graph.files import load_model
-from orchestrator.graph.rewrites import gridsample_barrier, spell_layernorm, unroll_matmul
+from orchestrator.graph.rewrites import (
+    align_products,
+    bias_free_qkv,
+    conv_before_resize,
+    dilated_conv,
+    fold_constants,
+    fold_scale_shift,
+    gelu_tanh,
+    gridsample_barrier,
+    lean_attention,
+    long_conv,
+    narrow_pool,
+    patch_conv,
+    patch_deconv,
+    pixel_conv,
+    spell_layernorm,
+    stem_conv,
+    unroll_matmul,
+)
 from orchestrator.graph.rewrites.rewrite import Rewrite
-from orchestrator.graph.shapes import sharpen_shapes
+from orchestrator.graph.shapes import forget_findings, sharpen_shapes
 
 _IN_ORDER: list[Rewrite] = [
+    fold_scale_shift.FoldScaleShift(),
+    patch_conv.PatchConv(),
+    patch_deconv.PatchDeconv(),
+    stem_conv.StemConv(),
+    pixel_conv.PixelConvMatMul(),
+    pixel_conv.PixelConvSum(),
+    conv_before_resize.ConvBeforeResize(),
+    long_conv.LongConv(),
+    dilated_conv.DilatedConv(),
+    narrow_pool.NarrowPool(),
+    gelu_tanh.GeluTanh(),
+    bias_free_qkv.BiasFreeQkv(),
+    lean_attention.LeanAttention(),
+    align_products.AlignProducts(),
+    fold_constants.FoldConstants(),
     spell_layernorm.SpellLayerNorm(),
     unroll_matmul.UnrollMatMul(),
     gridsample_barrier.GridSampleBarrier(),
@@ -30,12 +63,14 @@ def apply_rewrites(model: ir.Model, chosen: Rewrites, phase: str) -> dict[str, l
     for name, rewrite in CATALOGUE.items():
         if rewrite.phase != phase or not (wanted := set(chosen.get(name, ()))):
             continue
-        if rewrite.needs_shapes and not sharpened:
-            sharpen_shapes(model)
-            sharpened = True
+        if rewrite.needs_shapes != sharpened:  # Rewrites keep what is known of the tensors that they compute anew.
+            (forget_findings if sharpened else sharpen_shapes)(model)
+            sharpened = not sharpened
         if sites := [node for node in rewrite.sites(model) if node.name in wanted or EVERY_SITE in wanted]:
             done[name] = [str(node.name) for node in sites]
             rewrite.apply(model, sites)
+    if sharpened:
+        forget_findings(model)
     return done
 
 

@@ -1,16 +1,20 @@
-"""What every rewrite offers, and the means to write one."""
+"""What every rewrite offers."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
-import numpy as np
 import onnx_ir as ir
-from numpy.typing import NDArray
 
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.rewrites.layers import Convolution
+from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.shapes import Shapes
 from orchestrator.graph.tidy import remove_unused
-from orchestrator.graph.values import ORIGIN, Editor, inputs_of, name_of
+from orchestrator.graph.values import Editor
+
+_LEAST_OPSET = 11
+"""From which Pad, Slice and Clip take their numbers as inputs."""
 
 
 class Rewrite(ABC):
@@ -32,6 +36,12 @@ class Rewrite(ABC):
     """Whether it is shown the model after `sharpen_shapes`."""
     widens_ranges: ClassVar[bool] = False
     """Whether it stores values that would otherwise stay inside a kernel."""
+    local: ClassVar[bool] = False
+    """Whether a cut-out of a site and its neighbours shows what it does to the whole engine's time."""
+    whole_graph: ClassVar[bool] = False
+    """Whether it is applied at every site or at none. A lock file then does not list them."""
+    instead_of: ClassVar[str | None] = None
+    """An earlier rewrite of the same sites. The search tries each in the other's place."""
 
     @abstractmethod
     def sites(self, model: ir.Model) -> list[ir.Node]:
@@ -48,6 +58,14 @@ class Rewrite(ABC):
         """The nodes that it replaces."""
         return [site]
 
+    def worth_a_build(self, sites: Sequence[ir.Node]) -> bool:
+        """For one whose gain no profile can foretell."""
+        return True
+
+    def enlarges(self, site: ir.Node) -> dict[str, float]:
+        """The tensors that it stores in a larger form, each with the factor."""
+        return {}
+
 
 class NodeRewrite(Rewrite):
     """One that handles each site by itself."""
@@ -56,53 +74,43 @@ class NodeRewrite(Rewrite):
     def accepts(self, node: ir.Node) -> bool: ...
 
     @abstractmethod
-    def write(self, new: "Replacement", node: ir.Node) -> ir.Value:
+    def write(self, new: Replacement, node: ir.Node) -> ir.Value:
         """Add the nodes that compute the site's result, and return that."""
 
+    def result(self, site: ir.Node) -> ir.Value:
+        """The tensor that `write` computes anew."""
+        return site.outputs[0]
+
     def sites(self, model: ir.Model) -> list[ir.Node]:
-        return [node for node in model.graph if self.accepts(node)]
+        return [node for node in model.graph if self.accepts(node)] if opset_of(model) >= _LEAST_OPSET else []
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
         for node in sites:
-            new = Replacement(editor, node)
-            new.finish(self.write(new, node))
+            new, old = Replacement(editor, node), self.result(node)
+            new.finish(self.write(new, node), old)
         remove_unused(model)
 
 
-class Replacement:
-    """The nodes that take one node's place. They inherit its overrides, and the main one its name."""
+class ConvRewrite(NodeRewrite):
+    """One whose sites are convolutions with constant weights."""
 
-    def __init__(self, editor: Editor, node: ir.Node) -> None:
-        self._editor, self._node, self._name = editor, node, name_of(node)
-        self._main: ir.Node | None = None
+    op: ClassVar[str] = "Conv"
+    local = True
 
-    def op(self, op: str, *inputs: ir.Value, dtype: ir.DataType | None = None, **attributes: Any) -> ir.Value:
-        """The result has the first input's type, unless `dtype` says otherwise."""
-        node = self._editor.node(op, list(inputs), f"{self._name}/part", dtype or inputs[0].dtype, **attributes)
-        node.metadata_props.update(self._node.metadata_props)
-        node.metadata_props.setdefault(ORIGIN, self._name)
-        self._editor.graph.insert_before(self._node, node)
-        return node.outputs[0]
+    @abstractmethod
+    def fits(self, conv: Convolution) -> bool: ...
 
-    def main(self, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
-        result = self.op(op, *inputs, **attributes)
-        self._main = result.producer()
-        return result
+    @abstractmethod
+    def replace(self, new: Replacement, conv: Convolution) -> ir.Value: ...
 
-    def ints(self, *numbers: int) -> ir.Value:
-        return self._editor.constant(f"{self._name}/ints", np.array(numbers, np.int64))
+    def accepts(self, node: ir.Node) -> bool:
+        return (conv := Convolution.of(node, self.op)) is not None and self.fits(conv)
 
-    def floats(self, array: NDArray[Any] | float) -> ir.Value:
-        """A constant in the site's own type."""
-        dtype = self._node.outputs[0].dtype or inputs_of(self._node)[0].dtype
-        assert dtype is not None
-        contents = np.array(array, dtype.numpy(), order="C")
-        return self._editor.constant(f"{self._name}/weights", ir.Tensor(contents, dtype))
+    def write(self, new: Replacement, node: ir.Node) -> ir.Value:
+        return self.replace(new, self.convolution(node))
 
-    def finish(self, result: ir.Value) -> None:
-        old, main = self._node.outputs[0], self._main or result.producer()
-        assert main is not None
-        old.replace_all_uses_with(result, replace_graph_outputs=True)
-        self._editor.graph.remove(self._node, safe=True)
-        result.name, result.shape, main.name = old.name, old.shape, self._name
+    def convolution(self, site: ir.Node) -> Convolution:
+        conv = Convolution.of(site, self.op)
+        assert conv is not None
+        return conv

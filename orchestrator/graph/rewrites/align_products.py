@@ -1,0 +1,48 @@
+"""Tensor cores load rows of 8 values. Linear attention appends a column of ones to its values, which makes 17.
+
+Columns of zeros pass through both products untouched, so they are added once and cut off once.
+"""
+
+import onnx_ir as ir
+
+from orchestrator.graph.blocks.norms import only_user
+from orchestrator.graph.rewrites.layers import sizes
+from orchestrator.graph.rewrites.replacement import Replacement
+from orchestrator.graph.rewrites.rewrite import NodeRewrite
+from orchestrator.graph.values import (
+    inputs_of,
+    op_of,
+    precision_of,
+)
+
+_ALIGNMENT = 8
+
+
+class AlignProducts(NodeRewrite):
+    """In `q @ (k @ v)`, as in linear attention, the columns of `v` are padded to a multiple of 8."""
+
+    name = "align_products"
+    example = """(float[2,9,4] q, float[2,4,9] k, float[2,9,5] v) => (float[2,9,5] y) {
+        summary = MatMul(k, v)  y = MatMul(q, summary) }"""
+
+    def accepts(self, node: ir.Node) -> bool:
+        inner = inputs_of(node)[1].producer() if op_of(node) == "MatMul" else None
+        if inner is None or op_of(inner) != "MatMul" or not only_user(inner.outputs[0]):
+            return False
+        shapes = [sizes(value) for value in (*inputs_of(inner), inputs_of(node)[0])]
+        columns = shapes[1][-1] if min(map(len, shapes)) > 1 and precision_of(node.outputs[0]) else None
+        return isinstance(columns, int) and columns % _ALIGNMENT != 0
+
+    def write(self, new: Replacement, node: ir.Node) -> ir.Value:
+        left, summary = inputs_of(node)
+        inner = summary.producer()
+        assert inner is not None
+        values = inputs_of(inner)[1]
+        *outer, columns = (
+            0 if axis else int(str(size))
+            for axis, size in zip(range(1 - len(sizes(values)), 1), sizes(values), strict=True)
+        )
+        padded = Replacement(new.editor, inner).pad(values, [*outer, 0], [*outer, -columns % _ALIGNMENT])
+        inner.replace_input_with(1, padded)
+        summary.shape = None
+        return new.slice(new.main("MatMul", left, summary), [-1], [0], [columns])

@@ -1,0 +1,47 @@
+"""The taps of a widely dilated convolution share no memory, so it is as well done one tap at a time."""
+
+import math
+
+import numpy as np
+import onnx_ir as ir
+
+from orchestrator.graph.rewrites.layers import Convolution, fixed_shape
+from orchestrator.graph.rewrites.replacement import Replacement
+from orchestrator.graph.rewrites.rewrite import ConvRewrite
+from orchestrator.graph.shapes import Shapes
+from orchestrator.graph.values import (
+    inputs_of,
+)
+
+_LEAST_DILATION = 6
+
+
+class DilatedConv(ConvRewrite):
+    """A widely dilated Conv that narrows its channels becomes one 1x1 Conv and a sum of shifted slices."""
+
+    name = "dilated_conv"
+    example = """(float[2,16,9,8] x, float[2,16,3,3] w, float[2] wb) => (float[2,2,9,8] y) {
+        y = Conv<dilations = [6, 6], pads = [6, 6, 6, 6]>(x, w, wb) }"""
+
+    def fits(self, conv: Convolution) -> bool:
+        small = conv.strides == (1, 1) and conv.groups == 1 and 1 < math.prod(conv.kernel) <= 9
+        return small and max(conv.dilations) >= _LEAST_DILATION
+
+    def promising(self, site: ir.Node, shapes: Shapes) -> bool:
+        """Every tap's result is stored, which must not be much more than the input."""
+        outputs, channels, *kernel = fixed_shape(inputs_of(site)[1])
+        return outputs * math.prod(kernel) <= 2 * channels
+
+    def replace(self, new: Replacement, conv: Convolution) -> ir.Value:
+        (outputs, channels), bias = conv.shape[:2], conv.bias()
+        taps = new.conv(conv.source, conv.weights().transpose(2, 3, 0, 1).reshape(-1, channels, 1, 1), None)
+        taps = new.pad(taps, [0, 0, *conv.before], [0, 0, *conv.after])
+        total = None if bias is None else new.floats(bias[:, None, None])
+        for number, tap in enumerate(np.ndindex(conv.kernel)):
+            starts = [index * gap for index, gap in zip(tap, conv.dilations, strict=True)]
+            cuts = [(size - 1 - index) * gap for index, size, gap in zip(tap, conv.kernel, conv.dilations, strict=True)]
+            ends = [-cut or np.iinfo(np.int32).max for cut in cuts]
+            part = new.slice(taps, [1, 2, 3], [number * outputs, *starts], [(number + 1) * outputs, *ends])
+            total = part if total is None else new.op("Add", part, total)
+        assert total is not None
+        return total

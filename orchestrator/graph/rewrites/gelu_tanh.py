@@ -1,0 +1,66 @@
+"""GPUs have an instruction for tanh, and compute erf by a long FP32 polynomial.
+
+The coefficients minimise the largest error, which is 0.00006. PyTorch's own tanh form is off by up to 0.00047.
+"""
+
+import math
+
+import onnx_ir as ir
+
+from orchestrator.graph.patterns import Match, Pattern, matches
+from orchestrator.graph.rewrites.layers import sizes
+from orchestrator.graph.rewrites.replacement import Replacement
+from orchestrator.graph.rewrites.rewrite import NodeRewrite
+from orchestrator.graph.values import (
+    inputs_of,
+    op_of,
+    precision_of,
+    scalar,
+)
+
+_LINEAR, _CUBIC, _QUINTIC = 0.79774327, 0.03675584, -0.00031162
+_SATURATED = 6.0
+"""Beyond it tanh is 1 in FP32, and the polynomial would soon turn back."""
+_GATE: Pattern = ("Add", ("Erf", [("Div", "x", "divisor"), ("Mul", "x", "factor")]), 1)
+_HALF: Pattern = [("Mul", "x", 0.5), ("Div", "x", 2)]
+_GELU: Pattern = [("Mul", ("Mul", "x", _GATE), 0.5), ("Mul", _HALF, _GATE), ("Mul", "x", ("Mul", _GATE, 0.5))]
+
+
+class GeluTanh(NodeRewrite):
+    """GELU is computed with tanh in place of erf."""
+
+    name = "gelu_tanh"
+    example = """(float[4,50] x) => (float[4,50] y) <float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        scaled = Div(x, root)  error = Erf(scaled)  gate = Add(error, one)
+        twice = Mul(x, gate)  y = Mul(twice, half) }"""
+    approximates = True
+
+    def accepts(self, node: ir.Node) -> bool:
+        exact = op_of(node) == "Gelu" and node.attributes.get_string("approximate", "none") == "none"
+        return (exact or _spelled_out(node) is not None) and precision_of(node.outputs[0]) is not None
+
+    def covers(self, site: ir.Node) -> list[ir.Node]:
+        return list(match.nodes) if (match := _spelled_out(site)) else [site]
+
+    def write(self, new: Replacement, node: ir.Node) -> ir.Value:
+        x = match.values["x"] if (match := _spelled_out(node)) else inputs_of(node)[0]
+        bounded = new.op("Clip", x, new.floats(-_SATURATED), new.floats(_SATURATED))
+        square, slope = new.op("Mul", bounded, bounded), new.floats(_QUINTIC)
+        for coefficient in (_CUBIC, _LINEAR):
+            slope = new.op("Add", new.op("Mul", square, slope), new.floats(coefficient))
+        half = new.op("Mul", x, new.floats(0.5))
+        return new.op("Add", new.op("Mul", half, new.op("Tanh", new.op("Mul", bounded, slope))), half)
+
+
+def _spelled_out(node: ir.Node) -> Match | None:
+    for match in matches(_GELU, node.outputs[0]) if op_of(node) == "Mul" else ():
+        x, power = match.values["x"], -1 if "divisor" in match.values else 1
+        number = match.values["divisor" if power < 0 else "factor"]
+        fits = all(len(sizes(each)) <= len(sizes(x)) for each in (number, *match.numbers))
+        if (
+            fits
+            and x.dtype == node.outputs[0].dtype
+            and math.isclose((scalar(number) or 1) ** power, 0.5**0.5, rel_tol=1e-3)
+        ):
+            return match
+    return None

@@ -1,0 +1,54 @@
+"""Recognises one projection to queries, keys and values that is cut apart by way of a Transpose, as timm does."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from orchestrator.graph.blocks.norms import only_user
+from orchestrator.graph.rewrites.layers import sizes
+from orchestrator.graph.values import (
+    constant,
+    inputs_of,
+    op_of,
+    scalar,
+)
+
+
+@dataclass(frozen=True)
+class StackedHeads:
+    target: ir.Value
+    """The shape `[batch, tokens, parts, heads, width]` that the projection's result is given."""
+    heads: int
+    width: int
+    picks: list[tuple[ir.Node, int]]
+    """The nodes that give one part as `[batch, heads, tokens, width]`, each with its number."""
+
+
+def stacked_heads(projected: ir.Value) -> StackedHeads | None:
+    reshape = only_user(projected)
+    transpose = only_user(reshape.outputs[0]) if reshape and op_of(reshape) == "Reshape" else None
+    if not reshape or not transpose or list(transpose.attributes.get_ints("perm", [])) != [2, 0, 3, 1, 4]:
+        return None
+    match sizes(reshape.outputs[0])[2:]:
+        case [int(parts), int(heads), int(width)] if [parts * heads * width] == sizes(projected)[-1:]:
+            picks = [pick for node in transpose.outputs[0].consumers() for pick in _picks(node, parts)]
+            return StackedHeads(inputs_of(reshape)[1], heads, width, picks) if len(picks) == parts else None
+    return None
+
+
+def _picks(node: ir.Node, parts: int) -> Iterator[tuple[ir.Node, int]]:
+    first_axis = node.attributes.get_int("axis", 0) == 0
+    if op_of(node) == "Gather" and first_axis and (index := constant(node.inputs[1], 1)) is not None and not index.ndim:
+        yield node, int(index) % parts
+    elif op_of(node) == "Split" and first_axis and len(node.outputs) == parts:
+        yield from ((user, number) for number, value in enumerate(node.outputs) if (user := _squeeze(value)))
+    elif op_of(node) == "Slice" and [scalar(value) for value in node.inputs[3:]] in ([0], [0, 1]):
+        start, user = scalar(node.inputs[1]), _squeeze(node.outputs[0])
+        if user and start is not None and abs(start) <= parts:
+            yield user, int(start) % parts
+
+
+def _squeeze(value: ir.Value) -> ir.Node | None:
+    user = only_user(value)
+    return user if user and op_of(user) == "Squeeze" and [1, *sizes(user.outputs[0])] == sizes(value) else None

@@ -7,6 +7,7 @@ from orchestrator.core.errors import EngineError
 from orchestrator.core.measurements import Comparison, Timing
 from orchestrator.graph.emulation.session import CPU, CUDA, CannotRunError, cuda_loads
 from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.cut_outs import time_cut_outs
 from orchestrator.pipeline.engines import Built
 from orchestrator.pipeline.parallel import in_parallel
 from orchestrator.pipeline.plans import Graph
@@ -16,7 +17,7 @@ from orchestrator.pipeline.stages.space import Space
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.work.space import open_space
 from orchestrator.search.candidate import Candidate
-from orchestrator.search.evaluator import EngineRun
+from orchestrator.search.evaluator import EngineRun, Site
 from orchestrator.search.lock_form import pack
 from orchestrator.search.tracer import JudgedSamples, Traced, Tracer
 
@@ -47,6 +48,10 @@ class StageEvaluator:
     @property
     def parallel_builds(self) -> int:
         return self._context.engines.parallel_builds
+
+    @property
+    def slow_builds(self) -> bool:
+        return self._context.setup.kind == "tensorrt"
 
     def emulate(self, candidate: Candidate) -> Comparison:
         """By the stages that validation uses, which then finds the result in the cache."""
@@ -81,12 +86,15 @@ class StageEvaluator:
     def time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         return self._context.engines.in_turns([self._built[each] for each in candidates], self._samples, self._stage)
 
+    def time_cut_outs(self, sites: Sequence[Site]) -> dict[Site, tuple[Timing, Timing]]:
+        return time_cut_outs(self._context, sites)
+
     def _run(self, candidate: Candidate) -> EngineRun:
         engines, runner = self._context.engines, self._context.setup.runner
         assert runner is not None
         try:
             engine = engines.build(self._graph(candidate), runner, "build", None)
-            ran = engines.run(engine, self._samples, "validate", None)
+            ran = engines.run(engine, self._samples, "validate", None, quick=True)
         except EngineError as error:
             self.errors.append(error)
             return EngineRun(failure=error.message)

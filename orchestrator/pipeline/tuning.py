@@ -12,6 +12,7 @@ from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Done, Pending
 from orchestrator.pipeline.stages import search
+from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.lock import LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
@@ -121,11 +122,20 @@ class Tuner:
                 runtime=runner.runtime, device=runner.host.device, builder=builder, profiles=self._inputs.profiles
             )
         settings, last = recipe.precision, last.without_gains() if last else LockedPlan()
-        budget = context.engines.budget(settings.budget)
+        aims = recipe.acceptance if context.setup.on_target else Acceptance()  # Another GPU's times are not judged.
         params = search.Params(
-            space.settings, self._inputs.gates, budget, asked, settings.rewrites == "auto", last, engines
+            precision=space.settings,
+            thresholds=self._inputs.gates,
+            budget=context.engines.budget(settings.budget),
+            asked=asked,
+            catalogue=settings.rewrites == "auto",
+            last=last,
+            engines=engines,
+            dataset=self._inputs.dataset.gates,
+            max_latency_ms=aims.max_latency_ms,
+            min_speedup=aims.min_speedup,
         )
-        task = search.task(params._replace(dataset=self._inputs.dataset.gates), files, self._inputs.metrics.base)
+        task = search.task(params, files, self._inputs.metrics.base)
         return self._scheduler.run(
             task, "", force=force, using=lambda: context.evaluator("search", space, samples, reference)
         )

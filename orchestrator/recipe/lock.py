@@ -36,6 +36,8 @@ class LockedPlan(Section):
 
     rewrites: dict[str, UsedRewrite] = {}
     plan: list[LockGroup] = []
+    speedup: float | None = None
+    """The plain plan's time over this one's."""
 
     @model_validator(mode="before")
     @classmethod
@@ -57,7 +59,7 @@ class LockedPlan(Section):
 
     def with_gains_in(self, summary: PlanSummary) -> PlanSummary:
         rewrites = {n: used.model_copy(update={"gain": self.rewrites[n].gain}) for n, used in summary.rewrites.items()}
-        return summary.model_copy(update={"rewrites": rewrites})
+        return summary.model_copy(update={"rewrites": rewrites, "speedup": self.speedup})
 
 
 class LockEntry(LockedPlan):
@@ -113,7 +115,7 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
     entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
     # A file that the first release can read keeps its version, for teams that have not all upgraded.
-    version = LOCK_VERSION if any(entry.rewrites or entry.cut_short for entry in entries) else 1
+    version = LOCK_VERSION if any(entry.rewrites or entry.cut_short or entry.speedup for entry in entries) else 1
     data = {"version": version, "entries": list(map(_written, entries))}
     target = Path(os.path.realpath(path))  # A link stays a link.
     scratch = target.with_name(f".trt-recipe-{os.urandom(8).hex()}")

@@ -4,12 +4,16 @@ import math
 import time
 from collections.abc import Callable
 
+_SPEED_SHARE = 0.4
+"""Of the builds and of the time. The search for accuracy uses it only for as long as nothing has passed."""
+
 
 class Budget:
     def __init__(self, seconds: float = math.inf, builds: int = 0, clock: Callable[[], float] = time.monotonic) -> None:
         self.builds_left = builds
         self.cut_short: set[str] = set()
         """The keys of `precision.budget` that stopped work which the search wanted to do."""
+        self._for_speed = int(_SPEED_SHARE * builds)
         self._seconds, self._clock, self._start = seconds, clock, clock()
 
     def out_of_time(self, share: float = 1.0) -> bool:
@@ -18,6 +22,14 @@ class Budget:
         if late:
             self.cut_short.add("max_seconds")
         return late
+
+    def affords(self, wanted: int, *, beside_speed: bool = False) -> bool:
+        """Whether all of them may start now. `beside_speed` leaves the search for speed its share."""
+        if self.out_of_time(1 - _SPEED_SHARE * beside_speed):
+            return False
+        if short := wanted > self.builds_left - self._for_speed * beside_speed:
+            self.cut_short.add("max_builds")
+        return not short
 
     def take_builds(self, wanted: int) -> int:
         """How many of them may start now."""

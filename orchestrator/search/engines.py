@@ -3,17 +3,27 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from orchestrator.core.measurements import Timing
 from orchestrator.core.record import Progress
 from orchestrator.search.budget import Budget
 from orchestrator.search.candidate import Candidate, Outcome
-from orchestrator.search.evaluator import Evaluator
+from orchestrator.search.evaluator import Evaluator, Site
 from orchestrator.search.tracer import JudgedSamples
 
 _LEAST_GAIN = 0.01
 """Two builds of one graph differ by about this much, however long they are timed."""
 _LEAST_GAIN_MS = 0.002
+
+
+Verdict = Literal["faster", "level", "slower"]
+
+
+def _beats(first: Timing, second: Timing) -> bool:
+    """By more than the noise."""
+    margin = max(_LEAST_GAIN, 2 * math.hypot(first.noise, second.noise))
+    return second.ms - first.ms > max(margin * first.ms, _LEAST_GAIN_MS)
 
 
 @dataclass(frozen=True)
@@ -26,10 +36,7 @@ class Timings:
         return self.of[slower].ms / max(self.of[faster].ms, 1e-9)
 
     def beats(self, faster: Candidate, slower: Candidate) -> bool:
-        """By more than the noise."""
-        first, second = self.of[faster], self.of[slower]
-        margin = max(_LEAST_GAIN, 2 * math.hypot(first.noise, second.noise))
-        return second.ms - first.ms > max(margin * first.ms, _LEAST_GAIN_MS)
+        return _beats(self.of[faster], self.of[slower])
 
     def fastest(self, candidates: Sequence[Candidate]) -> list[Candidate]:
         """Those that none of the others beats."""
@@ -45,9 +52,19 @@ class BuiltEngines:
         self.best_so_far = ""
         self._timed = Timings({})
 
-    def build(self, candidates: Iterable[Candidate]) -> list[Outcome]:
-        """Build and run those that are new, in order, for as long as the budget lasts."""
-        pending, made = [each for each in dict.fromkeys(candidates) if each not in self.outcomes], []
+    @property
+    def slow_builds(self) -> bool:
+        return self._evaluator.slow_builds
+
+    def affords(self, candidates: Iterable[Candidate], *, beside_speed: bool = False) -> bool:
+        return not (fresh := self._fresh(candidates)) or self._budget.affords(len(fresh), beside_speed=beside_speed)
+
+    def build(self, candidates: Iterable[Candidate], *, optional: bool = False) -> list[Outcome]:
+        """Build and run those that are new, in order, for as long as the budget lasts.
+
+        `optional` ones could not become the result, so the budget is not blamed for their lack.
+        """
+        pending, made, blamed = self._fresh(candidates), [], set(self._budget.cut_short)
         while pending and (count := self._budget.take_builds(min(len(pending), self._evaluator.parallel_builds))):
             batch, pending = pending[:count], pending[count:]
             self._progress(f"building {count} of {len(pending) + count} engines{self.best_so_far}")
@@ -55,7 +72,22 @@ class BuiltEngines:
                 ratio = self._samples.ratio(run.comparison) if run.comparison else math.inf
                 made.append(Outcome(candidate, ratio, "engine", run.failure, run.kernels))
                 self.outcomes[candidate], self.latencies[candidate] = made[-1], run.latency_ms
+        if optional:
+            self._budget.cut_short &= blamed
         return made
+
+    def judge_cut_outs(self, sites: Sequence[Site]) -> dict[Site, Verdict]:
+        """What each rewrite does to its cut-out. These small engines cost the budget time, but no builds."""
+        if not sites or not self._budget.affords(1):
+            return {}
+        self._progress(f"timing cut-outs of {len(sites)} sites{self.best_so_far}")
+        return {
+            site: "faster" if _beats(after, before) else "slower" if _beats(before, after) else "level"
+            for site, (before, after) in self._evaluator.time_cut_outs(sites).items()
+        }
+
+    def ran(self, candidate: Candidate) -> bool:
+        return candidate in self.outcomes and self.outcomes[candidate].failure is None
 
     def passed(self, candidate: Candidate) -> bool:
         return candidate in self.outcomes and self.outcomes[candidate].passed
@@ -67,3 +99,6 @@ class BuiltEngines:
             self._timed = Timings(dict(zip(rivals, self._evaluator.time(rivals), strict=True)))
             self.latencies |= {candidate: timing.ms for candidate, timing in self._timed.of.items()}
         return self._timed
+
+    def _fresh(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        return [each for each in dict.fromkeys(candidates) if each not in self.outcomes]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from orchestrator.core.measurements import Comparison, LayerTime, Timing
 from orchestrator.search.candidate import Candidate
@@ -19,10 +19,19 @@ class EngineRun:
     kernels: Sequence[LayerTime] = ()
 
 
+class Site(NamedTuple):
+    rewrite: str
+    node: str
+
+
 class Evaluator(Protocol):
     @property
     def parallel_builds(self) -> int:
         """How many engines can be built at once. 0 where none can run."""
+
+    @property
+    def slow_builds(self) -> bool:
+        """Whether a build times its kernels, and so takes minutes."""
 
     def emulate(self, candidate: Candidate) -> Comparison:
         """On every sample."""
@@ -38,3 +47,6 @@ class Evaluator(Protocol):
 
     def time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         """Time engines that have run, now and in turns."""
+
+    def time_cut_outs(self, sites: Sequence[Site]) -> dict[Site, tuple[Timing, Timing]]:
+        """Each as it is and rewritten. Those that cannot be cut out, built or run are left out."""

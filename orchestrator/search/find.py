@@ -8,9 +8,10 @@ from orchestrator.core.findings import Finding
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
+from orchestrator.search.leads import Leads
 from orchestrator.search.offers import Offers
 from orchestrator.search.on_engines import EngineSearch
-from orchestrator.search.speed import SpeedSearch
+from orchestrator.search.speed import Goal, SpeedSearch
 
 _ENGINE_AIM = 0.3  # an engine's error is often two or three times emulation's
 _EMULATION_SHARE = 0.4
@@ -24,13 +25,14 @@ class Found:
     tried: list[report.Candidate]
     latency_ms: float | None = None
     gains: dict[str, float] = field(default_factory=dict)
+    speedup: float | None = None
     findings: list[Finding] = field(default_factory=list)
 
 
 class Search:
-    def __init__(self, emulated: EmulatedSearch, offers: Offers, plain: Candidate) -> None:
+    def __init__(self, emulated: EmulatedSearch, offers: Offers, plain: Candidate, goal: Goal) -> None:
         """`plain` holds only what the recipe itself asks for."""
-        self._emulated, self._offers, self._plain = emulated, offers, plain
+        self._emulated, self._offers, self._plain, self._goal = emulated, offers, plain, goal
         self._space, self._budget = emulated.space, emulated.budget
         self._start = self._space.protected(plain)
         self._engines = BuiltEngines(emulated.evaluator, emulated.samples, self._budget, emulated.progress)
@@ -41,6 +43,9 @@ class Search:
 
     def run(self, last: Candidate | None = None) -> Found:
         """`last` is the plan found before the recipe changed. It is kept if it is still needed and still enough."""
+        # Where builds are quick and nothing comes near overflow, emulation would only delay the engine's verdict.
+        if not self._engines.slow_builds and self._start == self._plain and (found := self._on_engine(self._plain)):
+            return found
         plain = self._emulated.check(self._plain)
         if found := self._accept(plain):
             return found
@@ -53,10 +58,16 @@ class Search:
         solved = self._emulated.solve(self._start)
         if solved.passed and not self._space.lowers(solved.candidate):
             name = self._space.policy.default.upper()
-            return self._give_up("no-plan", f"The only plan found that meets the thresholds leaves nothing in {name}.")
+            message = f"The only plan found that meets the thresholds leaves nothing in {name}."
+            return self._on_engine(self._start) or self._give_up("no-plan", message)
         if self._has_gpu and (solved.passed or self._budget.cut_short):
             return self._by_engines(solved)
         return self._found(solved) if solved.passed else self._give_up("no-plan")
+
+    def _on_engine(self, candidate: Candidate) -> Found | None:
+        """A fused kernel rounds less often than emulation does, so an engine can pass where that misses."""
+        self._engines.build([candidate] if self._has_gpu else [])
+        return self._faster(self._engines.outcomes[candidate]) if self._engines.passed(candidate) else None
 
     def _accept(self, emulated: Outcome) -> Found | None:
         if emulated.passed and self._has_gpu:
@@ -80,9 +91,10 @@ class Search:
         return self._found(solved) if solved.passed and not self._engines.outcomes else self._give_up("no-plan")
 
     def _faster(self, passing: Outcome) -> Found:
-        fastest = SpeedSearch(self._engines, self._offers).run(passing.candidate)
-        notes = self._against_fp32(fastest.candidate)
-        return replace(self._found(self._engines.outcomes[fastest.candidate]), gains=fastest.gains, findings=notes)
+        speed = SpeedSearch(self._engines, self._offers, Leads(self._offers, self._engines), self._on_engines.fp32)
+        fastest = speed.run(passing.candidate, self._goal)
+        notes, found = self._against_fp32(fastest.candidate), self._found(self._engines.outcomes[fastest.candidate])
+        return replace(found, gains=fastest.gains, speedup=fastest.speedup, findings=notes)
 
     def _against_fp32(self, best: Candidate) -> list[Finding]:
         fp32 = self._on_engines.fp32

@@ -8,14 +8,16 @@ from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.report import UsedRewrite
 from orchestrator.graph.plan import Choice
-from orchestrator.graph.rewrites.catalogue import CATALOGUE, EVERY_SITE
+from orchestrator.graph.rewrites.catalogue import CATALOGUE
 from orchestrator.graph.values import name_of
 from orchestrator.recipe.lock import LockedPlan, LockGroup
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.plan_space import PlanSpace
 
 
-def pack(candidate: Candidate, space: PlanSpace, gains: Mapping[str, float] | None = None) -> LockedPlan:
+def pack(
+    candidate: Candidate, space: PlanSpace, gains: Mapping[str, float] | None = None, speedup: float | None = None
+) -> LockedPlan:
     """In graph order, so that equal candidates are written alike."""
     blocks = {names[0]: (label, names) for label, names in _blocks(space).items() if len(names) > 1}
     groups: dict[Choice, dict[str, list[str]]] = defaultdict(lambda: {"nodes": [], "blocks": []})
@@ -32,11 +34,15 @@ def pack(candidate: Candidate, space: PlanSpace, gains: Mapping[str, float] | No
             groups[choice]["nodes"].append(name)
     plan = [LockGroup(precision=choice.precision, reason=choice.reason, **parts) for choice, parts in groups.items()]
     rewrites = {
-        name: UsedRewrite(sites=list(sites), gain=(gains or {}).get(name), approximates=rewrite.approximates)
+        name: UsedRewrite(sites=list(sites), gain=_rounded((gains or {}).get(name)), approximates=rewrite.approximates)
         for name, rewrite in CATALOGUE.items()
         if (sites := candidate.rewrites.get(name))
     }
-    return LockedPlan(plan=plan, rewrites=rewrites)
+    return LockedPlan(plan=plan, rewrites=rewrites, speedup=_rounded(speedup))
+
+
+def _rounded(ratio: float | None) -> float | None:
+    return ratio and round(ratio, 3)
 
 
 def unpack(locked: LockedPlan, space: PlanSpace, *, strict: bool = True) -> Candidate:
@@ -49,7 +55,7 @@ def unpack(locked: LockedPlan, space: PlanSpace, *, strict: bool = True) -> Cand
         candidate = replace(candidate, raised={**candidate.raised, **{name: choice for name in names if name in known}})
         unknown += [name for name in names if name not in known]
     for name, sites in locked.sites().items():
-        usable = space.sites_of(name) | {EVERY_SITE} if name in CATALOGUE else set()
+        usable = space.among_sites(name, sites) if name in CATALOGUE else set()
         candidate = candidate.with_sites(name, [site for site in sites if site in usable])
         unknown += [f"{site} as a site of {name}" for site in sites if site not in usable]
     if unknown and strict:

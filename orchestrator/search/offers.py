@@ -5,10 +5,13 @@ from functools import cached_property
 
 import onnx_ir as ir
 
-from orchestrator.graph.rewrites.catalogue import CATALOGUE
+from orchestrator.graph.plan import QUANTISED
+from orchestrator.graph.precision.constants import FP16_MAX
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, EVERY_SITE
 from orchestrator.graph.shapes import Analysis, Shapes
-from orchestrator.graph.values import name_of
+from orchestrator.graph.values import inputs_of, name_of
 from orchestrator.search.candidate import Candidate
+from orchestrator.search.hazards import HEADROOM
 from orchestrator.search.plan_space import PlanSpace
 
 
@@ -25,20 +28,54 @@ class Offers:
         if name not in self._sites:
             rewrite, fixed = CATALOGUE[name], set(map(name_of, self._space.units.planner.overrides))
             model = self._space.sharpened if rewrite.needs_shapes else self._space.units.planner.model
+            everywhere = rewrite.sites(model)
+            barred = rewrite.whole_graph and any(site.name in fixed for site in everywhere)
             self._sites[name] = {
                 name_of(site): site
-                for site in rewrite.sites(model)
-                if rewrite.promising(site, self.shapes)
+                for site in everywhere
+                if not barred
+                and rewrite.promising(site, self.shapes)
+                and all(self._fits_fp16(tensor, factor) for tensor, factor in rewrite.enlarges(site).items())
                 and not any(node.name in fixed for node in rewrite.covers(site) if node is not site)
                 and not (rewrite.needs_fp32 and self._space.units.of(self._planned(name_of(site))) is None)
             }
         return self._sites[name]
 
     def free_sites(self, candidate: Candidate, name: str) -> list[str]:
-        """Those whose nodes no other rewrite of the candidate replaces."""
+        """Those whose nodes no other rewrite of the candidate replaces, and which the search has not set apart."""
+        if CATALOGUE[name].whole_graph:
+            return [EVERY_SITE] if self.sites(name) else []
         others = (other for other in candidate.rewrites if other != name and other in self.names)
         taken = {node for other in others for site in candidate.rewrites[other] for node in self.covered(other, site)}
-        return [site for site in self.sites(name) if taken.isdisjoint(self.covered(name, site))]
+        free = (site for site in self.sites(name) if taken.isdisjoint(self.covered(name, site)))
+        return [s for s in free if s in candidate.raised or candidate.raised.keys().isdisjoint(self.covered(name, s))]
+
+    def worth_a_build(self, name: str) -> bool:
+        return CATALOGUE[name].worth_a_build(list(self.sites(name).values()))
+
+    def kinds(self, name: str, sites: Sequence[str]) -> list[list[str]]:
+        """Sites with equal attributes and shapes get equal kernels, so they are decided together."""
+        kinds: dict[str, list[str]] = {}
+        for site in sites:
+            node = self.sites(name).get(site)
+            shapes = node and [self.shapes.get(name_of(value), value.shape) for value in inputs_of(node)]
+            kinds.setdefault(repr([shapes, node and list(node.attributes.values())]), []).append(site)
+        return list(kinds.values())
+
+    def can_cut_out(self, candidate: Candidate, name: str, sites: Sequence[str]) -> bool:
+        """A cut-out is built in the default type, and has no scales."""
+        apart = {*candidate.raised, *map(name_of, self._space.units.planner.overrides)}
+        return CATALOGUE[name].local and self._space.policy.default not in QUANTISED and apart.isdisjoint(sites)
+
+    def swapped(self, candidate: Candidate) -> list[Candidate]:
+        """The candidate with a rewrite's sites given to its alternative, wherever that is promising."""
+        found = []
+        for name in (name for name in self.names if name not in candidate.rewrites):
+            if (other := CATALOGUE[name].instead_of or "") in candidate.rewrites:
+                moved = [site for site in candidate.rewrites[other] if site in self.sites(name)]
+                left = candidate.with_sites(other, [site for site in candidate.rewrites[other] if site not in moved])
+                found += [self.adding(left, name, moved).named(f"{name} for {other}")] if moved else []
+        return found
 
     def covered(self, name: str, site: str) -> list[str]:
         node = self.sites(name).get(site)
@@ -70,6 +107,10 @@ class Offers:
     @cached_property
     def shapes(self) -> Shapes:
         return Analysis(self._space.units.planner.model, self._inputs).static_shapes()
+
+    def _fits_fp16(self, tensor: str, factor: float) -> bool:
+        peak = self._space.ranges.peak(tensor)
+        return peak is None or abs(peak.value) * factor * HEADROOM <= FP16_MAX
 
     def _planned(self, name: str) -> ir.Node | None:
         return self._space.units.planner.by_name.get(name)

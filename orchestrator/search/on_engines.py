@@ -23,7 +23,10 @@ class EngineSearch:
     def run(self, leads: Sequence[Candidate]) -> Outcome | None:
         """`leads` come from emulation, the cheapest first. It understates an engine's error, so they go further."""
         exact = [self._offers.with_more_accuracy(lead) for lead in leads[:3]]
-        self._engines.build([leads[0], self.fp32, *exact, self._start.named("ranges only")])
+        first = [leads[0], self.fp32, *exact, self._start.named("ranges only")]
+        self._engines.build(self._beside_speed(first) or first[:1])
+        if not self._passing():
+            self._engines.build(first)
         while not self._passing() and not self._hopeless() and self._engines.outcomes:
             fresh = (each for each in self._more_precise(leads) if each not in self._engines.outcomes)
             if not self._engines.build(islice(fresh, _ROUND)):
@@ -31,7 +34,7 @@ class EngineSearch:
         best = self._best()
         if best is not None and self._cost(best) > 2 * self._cost(leads[0]):
             lowered = with_a_stretch_lowered(self._units, best, leads[0], 3)
-            self._engines.build(each.named("a stretch lowered") for each in lowered)
+            self._engines.build(self._beside_speed([each.named("a stretch lowered") for each in lowered]))
             best = self._best()
         return None if best is None else self._engines.outcomes[best]
 
@@ -39,6 +42,13 @@ class EngineSearch:
         """An engine that did not build or run has shown nothing about accuracy."""
         outcome = self._engines.outcomes.get(self.fp32)
         return outcome if outcome and not outcome.passed and outcome.failure is None else None
+
+    def _beside_speed(self, wanted: list[Candidate]) -> list[Candidate]:
+        """As many of them as leave the search for speed its share."""
+        shared = any(map(self._offers.sites, self._offers.names))
+        while wanted and not self._engines.affords(wanted, beside_speed=shared):
+            wanted = wanted[:-1]
+        return wanted
 
     def _passing(self) -> list[Candidate]:
         return [each for each in self._engines.outcomes if self._engines.passed(each) and self._space.lowers(each)]

@@ -16,7 +16,14 @@ from orchestrator.graph.precision.lower import typed_graph, weak_network
 from orchestrator.graph.precision.planner import Planner
 from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.quantise.scales import Scales
-from orchestrator.graph.rewrites.catalogue import CATALOGUE, Rewrites, apply_rewrites, in_phase, load_rewritten
+from orchestrator.graph.rewrites.catalogue import (
+    CATALOGUE,
+    EVERY_SITE,
+    Rewrites,
+    apply_rewrites,
+    in_phase,
+    load_rewritten,
+)
 from orchestrator.graph.shapes import sharpen_shapes
 from orchestrator.graph.signature import moves_only
 from orchestrator.graph.values import ORIGIN, name_of
@@ -59,12 +66,14 @@ class PlanSpace:
         """A copy for the caller to consume."""
         return load_rewritten(self.prepared, self.rewrites)
 
-    def sites_of(self, name: str) -> set[str]:
-        """Where a rewrite is in use already, or could be."""
-        if name in self.rewrites:
-            return set(self.applied.get(name, ()))
-        model = self.sharpened if CATALOGUE[name].needs_shapes else self.units.planner.model
-        return set(map(name_of, CATALOGUE[name].sites(model)))
+    def among_sites(self, name: str, nodes: Iterable[str]) -> set[str]:
+        """Those at which a rewrite is in use, could be, or could have been but for an earlier rewrite."""
+        wanted, known = set(nodes), {EVERY_SITE, *self.applied.get(name, ())}
+        if not wanted <= known:
+            space = self._for(Candidate()) if name in self.rewrites else self
+            model = space.sharpened if CATALOGUE[name].needs_shapes else space.units.planner.model
+            known.update(map(name_of, CATALOGUE[name].sites(model)))
+        return wanted & known
 
     @cached_property
     def sharpened(self) -> ir.Model:

@@ -1,9 +1,14 @@
-"""The search for speed: try rewrites on a plan that passes, and keep those without which its engine is slower."""
+"""The search for speed: add every rewrite that may pay, then take out those without which the engine is no slower.
 
-from dataclasses import dataclass, field
+Rewrites help and hinder one another, so each is judged beside the others.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.engines import BuiltEngines, Timings
+from orchestrator.search.leads import Leads, Sites
 from orchestrator.search.offers import Offers
 
 
@@ -12,63 +17,125 @@ class Fastest:
     candidate: Candidate
     gains: dict[str, float] = field(default_factory=dict)
     """For each rewrite, the time without it over the time with it. Left out where no such pair passed."""
+    speedup: float | None = None
+    """Over the plain plan. None if this is the plain plan, or if that has no engine."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    max_latency_ms: float | None = None
+    min_speedup: float | None = None
 
 
 class SpeedSearch:
-    def __init__(self, engines: BuiltEngines, offers: Offers) -> None:
-        self._engines, self._offers = engines, offers
+    def __init__(self, engines: BuiltEngines, offers: Offers, leads: Leads, fp32: Candidate) -> None:
+        self._engines, self._offers, self._leads, self._fp32 = engines, offers, leads, fp32
+        self._plain = Candidate()
 
-    def run(self, start: Candidate) -> Fastest:
-        """`start` has passed on an engine."""
-        fresh = [name for name in self._offers.names if name not in start.rewrites and self._offers.sites(name)]
-        singles = {name: self._offers.adding(start, name).named(f"with {name}") for name in fresh}
-        self._engines.build([*self._lacking_one(start).values(), *singles.values()])
-        rivals = self._with_simpler([start, *singles.values()])
-        if len(rivals) == 1:
-            return Fastest(start)
-        timings = self._time(rivals)
-        combined = start
-        for name, single in singles.items():
-            if single in rivals and timings.beats(single, start):
-                combined = self._offers.adding(combined, name).named("with the rewrites that paid")
-        return self._settle(combined, rivals)
+    def run(self, start: Candidate, goal: Goal) -> Fastest:
+        """`start` has passed on an engine. Long shots are tried only while the goal is missed."""
+        likely, long_shots = self._leads.find(self._engines.outcomes[start])
+        best = self._improve(Fastest(start), likely)
+        if long_shots and self._misses(best.candidate, goal):
+            best = self._improve(best, long_shots)
+        for thinner in self._leads.less_one_kind(best.candidate):
+            if self._misses(best.candidate, goal):
+                best = self._settle(best, thinner(best.candidate))
+        return self._against_plain(best)
 
-    def _settle(self, favourite: Candidate, rivals: list[Candidate]) -> Fastest:
-        """Drop idle rewrites one at a time, since each may be idle only beside another."""
+    def _improve(self, best: Fastest, fresh: Sites) -> Fastest:
+        start, names = best.candidate, list(fresh)
+        while names and not self._engines.affords(self._family(self._adding(start, names, fresh))):
+            names.pop()
+        best = self._settle(best, full := self._adding(start, names, fresh))
+        if len(names) < 3 or any(map(self._ok, self._family(full))):
+            return best
+        # At least two of them spoil the engine, so leaving out one has shown nothing.
+        singles = {name: self._adding(start, [name], fresh) for name in names}
+        self._engines.build(singles.values())
+        sound = [name for name, single in singles.items() if self._ok(single)]
+        return self._settle(best, self._adding(start, sound, fresh))
+
+    def _settle(self, best: Fastest, favourite: Candidate) -> Fastest:
+        """Move on from `favourite` until a plan is reached in which every rewrite has been seen to pay."""
         tried: list[Candidate] = []
+        leader = best.candidate
         while favourite not in tried:
             tried.append(favourite)
-            self._engines.build([favourite, *self._lacking_one(favourite).values()])
-            rivals = self._with_simpler([*rivals, favourite, *self._lacking_one(favourite).values()])
+            self._engines.build(family := self._family(favourite))
+            known = [best.candidate, *self._lacking_one(best.candidate).values(), leader, *family]
+            if len(rivals := list(filter(self._ok, dict.fromkeys(known)))) < 2:
+                break
             timings = self._time(rivals)
-            if self._ok(favourite) and (idle := self._idle(favourite, timings)):
-                favourite = min(idle, key=lambda each: timings.of[each].ms)
-        busy = [each for each in rivals if not self._idle(each, timings)]
-        proven = [each for each in busy if all(r in self._engines.outcomes for r in self._lacking_one(each).values())]
-        level = timings.fastest(proven or busy)
-        best = min(level, key=lambda each: (len(each.rewrites), timings.of[each].ms))
+            best = self._fastest_proven(rivals, timings) or best
+            simpler = self._lacking_one(favourite).values()
+            others = [each for each in rivals if each not in simpler]
+            stands = self._ok(favourite) and not any(timings.beats(other, favourite) for other in others)
+            leader = favourite if stands else min(rivals, key=lambda each: timings.of[each].ms)
+            favourite = next((each for each in self._next(leader, timings) if each not in tried), favourite)
+            self._engines.best_so_far = self._progress(best.candidate, timings)
+        return best
+
+    def _next(self, leader: Candidate, timings: Timings) -> list[Candidate]:
+        """Without all its idle rewrites; failing that without one, since each may be idle only beside another."""
+        lacking = self._lacking_one(leader).items()
+        idle = {name: other for name, other in lacking if other in timings.of and not timings.beats(leader, other)}
+        lean = leader
+        for name in idle:
+            lean = self._offers.without(lean, name).named("with the rewrites that paid")
+        return [lean, *sorted(idle.values(), key=lambda each: timings.of[each].ms)[:1]]
+
+    def _fastest_proven(self, rivals: list[Candidate], timings: Timings) -> Fastest | None:
+        def pays(whole: Candidate, less: Candidate) -> bool:
+            needed = less in self._engines.outcomes and not self._ok(less)
+            return needed or (less in timings.of and timings.beats(whole, less))
+
+        proven = [each for each in rivals if all(pays(each, less) for less in self._lacking_one(each).values())]
+        if not proven:
+            return None
+        best = min(timings.fastest(proven), key=lambda each: (len(each.rewrites), timings.of[each].ms))
         lacking = self._lacking_one(best).items()
         return Fastest(best, {name: timings.gain(best, other) for name, other in lacking if self._ok(other)})
 
-    def _with_simpler(self, candidates: list[Candidate]) -> list[Candidate]:
-        """Those that passed, with every plan that passed and is one of them less some rewrites."""
-        found = [each for each in dict.fromkeys(candidates) if self._ok(each)]
-        for each in found:
-            found += [other for other in self._lacking_one(each).values() if self._ok(other) and other not in found]
-        return found
+    def _misses(self, candidate: Candidate, goal: Goal) -> bool:
+        if goal.min_speedup:
+            self._engines.build([self._fp32])
+        compared = [self._fp32] if goal.min_speedup and self._engines.ran(self._fp32) else []
+        if not compared and not goal.max_latency_ms:
+            return False
+        timings = self._engines.time([candidate, *compared])
+        slow = any(timings.gain(candidate, other) < (goal.min_speedup or 0) for other in compared)
+        return slow or timings.of[candidate].ms > (goal.max_latency_ms or float("inf"))
+
+    def _against_plain(self, best: Fastest) -> Fastest:
+        if best.candidate != self._plain:
+            self._engines.build([self._plain], optional=True)
+        if best.candidate == self._plain or not self._engines.ran(self._plain):
+            return best
+        return replace(best, speedup=self._time([best.candidate]).gain(best.candidate, self._plain))
 
     def _time(self, rivals: list[Candidate]) -> Timings:
-        timings = self._engines.time(rivals)
-        self._engines.best_so_far = f"; the best so far takes {min(each.ms for each in timings.of.values()):.3g} ms"
-        return timings
+        return self._engines.time([*rivals, *filter(self._engines.ran, [self._plain])])
+
+    def _progress(self, best: Candidate, timings: Timings) -> str:
+        gained = best != self._plain and self._plain in timings.of
+        gain = f", {timings.gain(best, self._plain):.2f} times the plain plan's speed" if gained else ""
+        return f"; the best so far takes {timings.of[best].ms:.3g} ms{gain}"
 
     def _ok(self, candidate: Candidate) -> bool:
         return self._engines.passed(candidate)
 
-    def _idle(self, candidate: Candidate, timings: Timings) -> list[Candidate]:
-        """The same plan less one rewrite, where that passes too and is no slower."""
-        others = self._lacking_one(candidate).values()
-        return [other for other in others if self._ok(other) and not timings.beats(candidate, other)]
+    def _adding(self, candidate: Candidate, names: Iterable[str], sites: Sites) -> Candidate:
+        for name in names:
+            free = self._offers.free_sites(candidate, name)
+            wider = self._offers.adding(candidate, name, [site for site in sites[name] if site in free])
+            several = candidate.rewrites.keys() - {name}
+            candidate = wider.named("with all that may pay" if several else f"with {name}")
+        return candidate
+
+    def _family(self, candidate: Candidate) -> list[Candidate]:
+        """All that has to be built to judge it."""
+        return [candidate, *self._lacking_one(candidate).values(), *self._offers.swapped(candidate)]
 
     def _lacking_one(self, candidate: Candidate) -> dict[str, Candidate]:
         names = [name for name in candidate.rewrites if name in self._offers.names]

@@ -14,6 +14,7 @@ from orchestrator.search.evaluator import EngineRun
 from orchestrator.search.find import Search
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.offers import Offers
+from orchestrator.search.speed import Goal
 from orchestrator.search.tracer import JudgedSamples, Traced
 from tests.graph.rewriting import parse, space_of
 
@@ -44,18 +45,19 @@ class Script:
     cached_ms: object = lambda one: 1.0
     noise: float = 0.0
     parallel_builds: int = 6
+    slow_builds: bool = False
     emulation_seconds: float = 0
     build_seconds: float = 0
     now: float = 0
     built: list = field(default_factory=list)
     timed: list = field(default_factory=list)
 
-    def search(self, folder, seconds=1000, builds=16, last=None, rewrites=(UNROLL, BARRIER), model=MODEL):
+    def search(self, folder, seconds=1000, builds=16, last=None, rewrites=(UNROLL, BARRIER), model=MODEL, **aims):
         space = space_of(parse(model), folder)
         samples = JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
-        self.budget = Budget(seconds, builds, lambda: self.now)
+        self.budget, goal = Budget(seconds, builds, lambda: self.now), Goal(**aims)
         emulated = EmulatedSearch(space, samples, self, self.budget, silent)
-        return Search(emulated, Offers(space, {}, CATALOGUE.keys() & rewrites), Candidate()).run(last)
+        return Search(emulated, Offers(space, {}, CATALOGUE.keys() & rewrites), Candidate(), goal).run(last)
 
     def emulate(self, one):
         self.now += self.emulation_seconds

@@ -125,13 +125,13 @@ def test_emulation_leaves_time_for_engines(tmp_path):
 
 
 def test_no_build_starts_after_the_time_is_up(tmp_path):
-    script = Script(rounding(1.5), parallel_builds=1, build_seconds=60)
+    script = Script(rounding(1.5), parallel_builds=1, slow_builds=True, build_seconds=60)
     assert script.search(tmp_path, seconds=100).best.passed
     assert (len(script.built), script.budget.cut_short) == (2, {"max_seconds"})
 
 
 def test_with_no_time_for_any_build_the_plan_is_labelled_as_emulated(tmp_path):
-    script = Script(emulation_seconds=200)
+    script = Script(emulation_seconds=200, slow_builds=True)
     found = script.search(tmp_path, seconds=100)
     assert (found.best.passed, found.best.evidence, script.built) == (True, "emulation", [])
 

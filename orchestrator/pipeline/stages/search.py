@@ -34,7 +34,9 @@ class Params(NamedTuple):
     """Whether to try the others."""
     last: LockedPlan
     engines: OnEngines | None
-    dataset: Sequence[DatasetGate] = ()
+    dataset: Sequence[DatasetGate]
+    max_latency_ms: float | None
+    min_speedup: float | None
 
 
 class Result(Notes):

@@ -35,8 +35,9 @@ def run(job: Job[Params]) -> Result:
     types = plan.types()
     if ModelFacts.load(job.files["model"] / RESULT).quantised:
         types.add("int8")
+    applied = {name: sites for name, sites in space.applied.items() if not CATALOGUE[name].whole_graph}
     rewrites = {
-        name: UsedRewrite(sites=space.applied.get(name, list(sites)), approximates=CATALOGUE[name].approximates)
+        name: UsedRewrite(sites=applied.get(name, list(sites)), approximates=CATALOGUE[name].approximates)
         for name, sites in candidate.rewrites.items()
         if CATALOGUE[name].phase == "prepared" or not plan.policy.weak
     }
@@ -60,10 +61,10 @@ def place_rewrites(job: Job[RewriteParams]) -> Asked:
     space = open_space(job.params.precision, job.files, job.hints["places"])
     offers, candidate = Offers(space, job.params.inputs, asked), Candidate()
     for name in offers.names:
-        if missing := sorted(set(asked[name] or ()) - space.sites_of(name)):
+        if missing := sorted(set(given := asked[name] or ()) - space.among_sites(name, given)):
             fix = f"Leave them out, or write `rewrites: [{name}]` for every site."
             raise InputError(f"{name} does not apply at {listing(missing)}.", fix, code="unknown-rewrite")
-        sites = asked[name] or offers.free_sites(candidate, name)
+        sites = given or offers.free_sites(candidate, name)
         candidate = offers.adding(candidate, name, sites)
     message = "The rewrite {} has no effect: this model, or its lowering for this target, has no site for it."
     idle = [name for name in asked if name not in candidate.rewrites]

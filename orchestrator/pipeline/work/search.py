@@ -9,6 +9,7 @@ from orchestrator.search.find import Search
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.lock_form import pack, unpack
 from orchestrator.search.offers import Offers
+from orchestrator.search.speed import Goal
 
 
 def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
@@ -16,14 +17,15 @@ def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
     budget = Budget(params.budget.max_seconds, params.budget.max_builds)
     emulated = EmulatedSearch(space, evaluator.samples, evaluator, budget, job.progress)
     offers = Offers(space, evaluator.usual_shapes, CATALOGUE if params.catalogue else ())
-    found = Search(emulated, offers, unpack(params.asked, space)).run(unpack(params.last, space, strict=False))
+    search = Search(emulated, offers, unpack(params.asked, space), Goal(params.max_latency_ms, params.min_speedup))
+    found = search.run(unpack(params.last, space, strict=False))
     if evaluator.errors and any(finding.code == "no-plan" for finding in found.findings):
         # A candidate that never ran might have passed. As an error, this is not cached.
         raise evaluator.errors[0]
     if not found.best.passed and "max_seconds" in budget.cut_short:
         (job.out / ONCE).touch()  # The next search finds this one's measurements in the cache, and gets further.
     return Result(
-        plan=pack(found.best.candidate, space, found.gains),
+        plan=pack(found.best.candidate, space, found.gains, found.speedup),
         passed=found.best.passed,
         on_engine=found.best.evidence == "engine",
         error_ratio=found.best.ratio if found.best.passed else None,

@@ -94,7 +94,7 @@ class Tuner:
             if recipe.calibration.cache:
                 precision.append(self._inputs.file(recipe.calibration.cache, "calibration", "cache").digest)
         parts = {
-            "model": sorted(file.digest for file in self._inputs.model.files.values()),
+            "model": self._inputs.models.fingerprint,
             "precision": precision,
             "samples": [settings, split and split.model_dump(), [file.digest for file in files.values()]],
             "thresholds": recipe.acceptance.model_dump(

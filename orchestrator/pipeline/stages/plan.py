@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from orchestrator.core.repairs import Repair
 from orchestrator.core.report import PlanSummary
 from orchestrator.core.tensors import Precision
 from orchestrator.graph.plan import Policy
@@ -22,6 +23,8 @@ class Result(Notes):
     summary: PlanSummary
     types: list[Precision]
     """Those that the graph uses."""
+    repairs: list[Repair] = []
+    """Those that only the plan's types call for."""
     pins: dict[str, Precision] = {}
     parsed: str = "graph"
     """The folder of the model that TensorRT is given."""

@@ -8,6 +8,7 @@ from orchestrator.graph.outline import ModelFacts, Outline
 from orchestrator.graph.plan import Plan
 from orchestrator.graph.precision.parser_words import rename_cubic_modes
 from orchestrator.graph.precision.selectors import select
+from orchestrator.graph.repairs.driver import repair_typed
 from orchestrator.graph.rewrites.catalogue import CATALOGUE, check_names
 from orchestrator.pipeline.stages.plan import Asked, Params, Result, RewriteParams, SpaceParams
 from orchestrator.pipeline.stages.space import Settings
@@ -26,8 +27,11 @@ def run(job: Job[Params]) -> Result:
     candidate = unpack(job.params.search, space)
     plan = space.plan(candidate)
     model = space.typed(plan, candidate)
+    target = plan.policy.repair_for
+    repairs = repair_typed(model, target) if target else []
     save_model(model, job.out / "graph")
     model = space.weak(plan, candidate) if plan.policy.weak else model
+    repairs = repair_typed(model, target) if target and plan.policy.weak else repairs
     renamed = rename_cubic_modes(model)
     if apart := plan.policy.weak or bool(renamed):
         save_model(model, job.out / "network")
@@ -43,6 +47,7 @@ def run(job: Job[Params]) -> Result:
     }
     return Result(
         summary=plan.summary(job.params.mode).model_copy(update={"rewrites": rewrites}),
+        repairs=repairs,
         types=sorted(types),
         pins=plan.pins() if plan.policy.weak else {},
         parsed="network" if apart else "graph",

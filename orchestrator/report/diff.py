@@ -1,6 +1,7 @@
 """Compares two reports: what changed, and whether anything got worse by more than a margin."""
 
 import json
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -90,7 +91,7 @@ def load_report(path: Path) -> Report:
 def diff_reports(a: Report, b: Report, accuracy_margin: float, latency_margin: float) -> Diff:
     """`a` is the baseline. Margins are shares: 0.1 lets an error or a time grow by a tenth."""
     unlike_timing = _unlike_timing(a, b)
-    accuracy = list(_accuracy(a, b, accuracy_margin))
+    accuracy = [*_accuracy(a, b, accuracy_margin), *_scores(a, b, accuracy_margin)]
     latency = list(_latency(a, b, latency_margin, comparable=unlike_timing is None))
     checks = _changes(*({check.name: check.status for check in report.checks} for report in (a, b)))
     regressions = [
@@ -143,6 +144,22 @@ def _accuracy(a: Report, b: Report, margin: float) -> Iterator[Figure]:
                 figure = _figure(name, before.get(metric), after.get(metric), bound, margin if judged else None)
                 comparable = a.evidence == b.evidence and output in shared and metric in before and metric in after
                 yield figure if comparable else _incomparable(figure)
+
+
+def _scores(a: Report, b: Report, margin: float) -> Iterator[Figure]:
+    """A score regresses if it worsens by more than the margin of its limit, and by more than chance explains."""
+    earlier = {score.name: score for score in a.dataset}
+    for new in b.dataset:
+        if (old := earlier.get(new.name)) is None:
+            continue
+        bound: Bound = "max" if new.better == "lower" else "min"
+        figure = _figure(f"dataset.{new.name}", old.candidate, new.candidate, bound, 0)
+        moved = math.inf if old.candidate is None or new.candidate is None else abs(new.candidate - old.candidate)
+        chance = max((score.interval[1] - score.interval[0]) / 2 if score.interval else 0 for score in (old, new))
+        if moved <= max(chance, margin * (new.max_loss or 0)):
+            figure = figure.model_copy(update={"status": "within-margin"})
+        alike = (a.evidence, old.samples, old.metric) == (b.evidence, new.samples, new.metric)
+        yield figure if alike else _incomparable(figure)
 
 
 def _latency(a: Report, b: Report, margin: float, comparable: bool) -> Iterator[Figure]:

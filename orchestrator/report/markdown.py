@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Report
-from orchestrator.report import tables, wording
+from orchestrator.report import scores, tables, wording
 from orchestrator.report.tables import Facts, Table
 from orchestrator.report.wording import printable, printable_lines, shorten
 
@@ -31,6 +31,8 @@ def render(report: Report) -> str:
         _table(tables.checks(report)),
         _facts([("Fault", fault) for fault in wording.faults(report)]),
         _facts(tables.overall_facts(report)),
+        _section("Against the labels", _table(scores.dataset(report))),
+        _section("Error by step", _table(scores.steps(report))),
         _section(f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})", _table(tables.errors(report))),
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
         f"And {len(findings) - _MOST_FINDINGS} more in report.json." if len(findings) > _MOST_FINDINGS else "",

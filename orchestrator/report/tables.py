@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.core.measurements import Latency
-from orchestrator.core.report import Evidence, Report
+from orchestrator.core.report import Evidence, NodeOrigin, Report
 from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
 
 Facts = list[tuple[str, str]]
@@ -42,17 +42,25 @@ def checks(report: Report) -> Table:
 
 
 def errors(report: Report) -> Table:
-    rows = [(name, *_statistics(metrics)) for name, metrics in report.outputs.items()]
-    return Table(("Output", *_STATISTICS), "i" + "n" * len(_STATISTICS), rows)
+    columns = _columns(report)
+    rows = [(name, *_statistics(metrics, columns)) for name, metrics in report.outputs.items()]
+    return Table(("Output", *columns), "i" + "n" * len(columns), rows)
 
 
-def _statistics(metrics: Mapping[str, float | None]) -> list[str]:
-    return ["not finite" if metrics.get(key, 0) is None else number(metrics.get(key)) for key in _STATISTICS]
+def _columns(report: Report) -> list[str]:
+    """The usual statistics, after any other metric that a gate judges."""
+    checks = {check.name for check in report.checks}
+    gated = [key for name, metrics in report.outputs.items() for key in metrics if f"{name}.{key}" in checks]
+    return [*dict.fromkeys(key for key in gated if key not in _STATISTICS), *_STATISTICS]
+
+
+def _statistics(metrics: Mapping[str, float | None], columns: Sequence[str]) -> list[str]:
+    return ["not finite" if metrics.get(key, 0) is None else number(metrics.get(key)) for key in columns]
 
 
 def extremes(report: Report) -> Table:
     """The best and the worst case, around this plan."""
-    rows = []
+    rows, columns = [], _columns(report)
     if found := report.diagnosis:
         low = report.plan.default if report.plan else "low"
         cases: tuple[tuple[str, Mapping[str, Mapping[str, float | None]], Evidence], ...] = (
@@ -63,8 +71,8 @@ def extremes(report: Report) -> Table:
         for name in {**found.best_case, **found.worst_case}:
             for case, outputs, evidence in cases:
                 if name in outputs:
-                    rows.append((name, case, EVIDENCE[evidence], *_statistics(outputs[name])))
-    return Table(("Output", "Case", "Evidence", *_STATISTICS), "itt" + "n" * len(_STATISTICS), rows)
+                    rows.append((name, case, EVIDENCE[evidence], *_statistics(outputs[name], columns)))
+    return Table(("Output", "Case", "Evidence", *columns), "itt" + "n" * len(columns), rows)
 
 
 def node_errors(report: Report) -> Table:
@@ -79,13 +87,15 @@ def node_errors(report: Report) -> Table:
             node.op,
             "not finite" if node.relative_error is None else number(node.relative_error),
             MISSING if node.blame is None else f"{node.blame:.1%}",
+            report.origins.get(node.node, NodeOrigin()).module or "",
+            report.origins.get(node.node, NodeOrigin()).source or "",
         )
         for node in nodes
     ]
     broken = [at for at, node in enumerate(nodes) if node.relative_error is None and not node.blame][_MOST_BROKEN:]
     if broken[1:]:  # All that follows a NaN is NaN.
-        rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING)]
-    return Table(("Node", "Operator", "Relative error", "Blame"), "itnn", rows).filled()
+        rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING, "", "")]
+    return Table(("Node", "Operator", "Relative error", "Blame", "Module", "Source"), "itnnii", rows).filled()
 
 
 def overrides(report: Report) -> Table:

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Report
-from orchestrator.report import tables, wording
+from orchestrator.report import scores, tables, wording
 from orchestrator.report.tables import Facts, Table
 from orchestrator.report.wording import TONES, printable, printable_lines
 
@@ -37,6 +37,8 @@ def summary(report: Report) -> Text:
         _verdict(report),
         table(tables.checks(report)),
         [Text(f"  {printable(fault)}") for fault in wording.faults(report)],
+        table(scores.dataset(report), "Against the labels"),
+        table(scores.steps(report).first(_MOST_NODES), "Error by step"),
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
         _facts(tables.overall_facts(report)),
         table(tables.overrides(report)),

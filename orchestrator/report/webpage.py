@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from orchestrator.core.measurements import NodeAudit, Pictures
 from orchestrator.core.report import Report
-from orchestrator.report import charts, tables, wording
+from orchestrator.report import charts, scores, tables, wording
 
 # In characters. With the limits in the template, these keep the page of any model under 2 MB.
 _PLAN_BUDGET = 900_000
@@ -42,6 +42,7 @@ def render(report: Report) -> str:
         script=Markup(script),
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         charts=charts,
+        scores=scores,
         tables=tables,
         wording=wording,
     )
@@ -71,6 +72,7 @@ def _plan_groups(report: Report) -> tuple[list[_Group], int]:
         room -= len(group.reason) + 120
         nodes = []
         for name in sorted(group.nodes, key=lambda name: name not in violated):
+            room -= len(str(report.origins.get(name, "")))
             room -= len(name) + (250 if name in violated else 80 if name in audits else 20)
             if room > 0:
                 nodes.append((name, audits.get(name)))

@@ -139,6 +139,8 @@ def finding_facts(finding: Finding, most_nodes: int = 6) -> list[tuple[str, str]
     said = {word.strip("(),.") for text in sentences for word in text.split()}
     facts = {
         "Nodes": None if said.issuperset(finding.nodes) else listing(finding.nodes, most_nodes),
+        "Modules": None if said.issuperset(finding.modules) else listing(finding.modules, most_nodes),
+        "Source": finding.source,
         "Tensor": finding.tensor,
         "Value": None if finding.value is None else number(finding.value, 5),
         "Limit": None if finding.limit is None else number(finding.limit, 5),

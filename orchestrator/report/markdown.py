@@ -37,6 +37,7 @@ def render(report: Report) -> str:
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
         f"And {len(findings) - _MOST_FINDINGS} more in report.json." if len(findings) > _MOST_FINDINGS else "",
         _section("Overrides to paste under `precision:`", _fenced(overrides)),
+        _section("Repairs", _table(tables.repairs(report))),
         _folded("Best and worst case", _table(tables.extremes(report))),
         _folded("Audit of overrides", _table(tables.overrides(report))),
         _folded("Candidates tried", _table(tables.candidates(report))),

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Latency
 from orchestrator.core.report import Evidence, NodeOrigin, Report
 from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
@@ -96,6 +97,14 @@ def node_errors(report: Report) -> Table:
     if broken[1:]:  # All that follows a NaN is NaN.
         rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING, "", "")]
     return Table(("Node", "Operator", "Relative error", "Blame", "Module", "Source"), "itnnii", rows).filled()
+
+
+def repairs(report: Report) -> Table:
+    rows = [
+        (each.name, listing(each.nodes, 3), f"{each.reason} {each.change}", number(each.error))
+        for each in report.repairs
+    ]
+    return Table(("Repair", "Nodes", "Why, and what changed", "Difference in FP32"), "ittn", rows)
 
 
 def overrides(report: Report) -> Table:

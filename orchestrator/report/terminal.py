@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from rich.cells import cell_len
 from rich.text import Text
 
-from orchestrator.core.findings import Finding
+from orchestrator.core.findings import Finding, listing
 from orchestrator.core.report import Report
 from orchestrator.report import scores, tables, wording
 from orchestrator.report.tables import Facts, Table
@@ -42,6 +42,7 @@ def summary(report: Report) -> Text:
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
         _facts(tables.overall_facts(report)),
         table(tables.overrides(report)),
+        _facts([("Repaired", f"{listing(each.nodes, 3)}: {each.reason} {each.change}") for each in report.repairs]),
         *_findings(report),
         _overrides(report, _MOST_RULES),
         _facts([(label, text) for label, text in places.items() if text]),

@@ -42,6 +42,7 @@ def reduce(
     artifacts: flags.Artifacts = flags.ARTIFACTS,
     settings: flags.Settings = None,
     no_code: flags.NoCode = False,
+    executor: flags.Executor = "local",
 ) -> None:
     """Shrink a model that fails to a small one that fails the same way."""
     from orchestrator.commands.reduce.reducer import Order, Reduction, reduce_recipe
@@ -51,7 +52,8 @@ def reduce(
         folder = output or Path(f"{loaded.recipe.name}-reduced")
         order = Order(folder=folder, random_weights=random_weights, max_trials=max_trials, max_seconds=max_seconds)
         with live_progress() as progress:
-            reduction = reduce_recipe(Workspace(Options(artifacts=artifacts, no_code=no_code), progress), loaded, order)
+            options = Options(artifacts=artifacts, no_code=no_code, executor=executor)
+            reduction = reduce_recipe(Workspace(options, progress), loaded, order)
     except TrtRecipeError as error:
         if not as_json:
             raise

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from orchestrator.accuracy.dataset.gate import dataset_checks
+from orchestrator.accuracy.dataset.gate import attainable, dataset_checks
 from orchestrator.accuracy.metrics.catalogue import METRICS, Bound, plain_ratio
 from orchestrator.core.measurements import Check, Comparison, Latency, OutputError
 from orchestrator.core.tensors import Interface, TensorSpec
@@ -79,8 +79,24 @@ def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | No
 def judged_checks(gates: Mapping[str, OutputGate], comparison: Comparison) -> list[Check]:
     """The checks that speak of the plan. That the samples held nothing to judge is not its fault."""
     unjudged = {name for name, error in comparison.outputs.items() if error.unjudged}
-    checks = accuracy_checks(gates, comparison)
+    checks = accuracy_checks(
+        gates, comparison.model_copy(update={"dataset": list(map(attainable, comparison.dataset))})
+    )
     return [check for check in checks if check.value is not None or check.name.rpartition(".")[0] not in unjudged]
+
+
+def with_gated_steps(gates: Mapping[str, OutputGate], comparison: Comparison) -> Comparison:
+    """Every metric at every step would swell the report of a model with sixty cache tensors."""
+    outputs = {}
+    for name, error in comparison.outputs.items():
+        kept = {
+            "max_abs",
+            "mean_abs",
+            *(metric for metric, _, _ in (_thresholds(gates[name]) if name in gates else ())),
+        }
+        by_step = {metric: values for metric, values in error.by_step.items() if metric in kept}
+        outputs[name] = error.model_copy(update={"by_step": by_step})
+    return comparison.model_copy(update={"outputs": outputs})
 
 
 def _thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:

@@ -51,6 +51,10 @@ class Dataset:
         task = dataset.task(stage, files, samples, [gate.measurement() for gate in self.gates], self._inputs.metrics)
         return with_limits(self._inputs.scheduler.run(task, slot and f"{slot} scores").result.scores, self.gates)
 
+    def check_files(self) -> None:
+        for role in ("calibration", "validation"):
+            self._found(role)
+
     def search_files(self) -> dict[str, Input]:
         return self._guide("calibration") if self.gates else {}
 
@@ -80,7 +84,7 @@ class Dataset:
         other: Role = "validation" if role == "calibration" else "calibration"
         shared = inputs.source(other)[0] == source
         section = role if getattr(self._recipe, role).labels or not shared else other
-        if not self.gates or (labels := getattr(self._recipe, section).labels) is None:
+        if not self._recipe.acceptance.dataset or (labels := getattr(self._recipe, section).labels) is None:
             return None
         with inputs.blaming(section, "labels"):
             found = find_labels(labels, source, inputs.loaded.base)

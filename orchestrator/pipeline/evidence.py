@@ -52,6 +52,10 @@ def measure(context: Context, graph: Graph) -> Measured:
     if context.scheduler.workspace.options.outputs:
         measured.evidence = "imported"
         measured.outputs, measured.proof, measured.findings = import_outputs(context, graph, measured.reference)
+        if context.inputs.feedback:
+            message = "Nothing shows that the imported outputs come from an engine that was fed its own state."
+            fix = "To see the error that builds up, let trt-recipe run the engine, here or through `--executor`."
+            measured.findings.append(Finding(code="feedback-not-checked", message=message, fix=fix))
         if measured.proof:
             _from_bundle(context, graph, measured.proof, measured)
     elif runner is not None:

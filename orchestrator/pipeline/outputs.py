@@ -1,5 +1,6 @@
 """Expected outputs, emulated ones, and their comparison."""
 
+from orchestrator.accuracy.gate import with_gated_steps
 from orchestrator.core.measurements import Comparison
 from orchestrator.pipeline.engines import Engines
 from orchestrator.pipeline.inputs import Inputs
@@ -37,6 +38,8 @@ class Outputs:
 
     def compare(self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:
         found = self._scheduler.run(compare.task(stage, outputs, expected, samples, self._inputs.metrics), slot).result
+        if samples.contents.steps:
+            found = with_gated_steps(self._inputs.gates, found)
         return found.model_copy(
             update={"dataset": self._inputs.dataset.scores(outputs, expected, samples, stage, slot)}
         )

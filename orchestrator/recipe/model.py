@@ -164,7 +164,9 @@ def _io(value: Any) -> Any:
 
     if isinstance(value, list) and all(isinstance(name, str) for name in value):
         return dict.fromkeys(value, "fp16")
-    return {name: spelled(word) for name, word in value.items()} if isinstance(value, dict) else spelled(value)
+    if isinstance(value, dict):  # Only FP32 tensors ever change, so for them `fp32` is `keep`.
+        return {name: "keep" if _TYPES.respell(str(word)) == "fp32" else spelled(word) for name, word in value.items()}
+    return spelled(value)
 
 
 _IoType = Annotated[Literal["keep", "fp16"], _TYPES]

@@ -135,7 +135,7 @@ class SampleSource(InputFiles):
     inputs: dict[
         str, Annotated[InputFiles, BeforeValidator(_files, json_schema_input_type=str | list[str] | InputFiles)]
     ] = {}
-    """Files by input name, paired by file name. Keys beside `inputs` apply to each input that does not set them."""
+    """Files by input name or pattern, paired by file name. Keys beside `inputs` apply where an input sets none."""
     loader: str | None = None
     """`file.py` or `file.py:function`, yielding arrays by input name. Default function: `load_data`. Runs code."""
     depends: Texts = []

@@ -2,7 +2,7 @@
 
 import hashlib
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -11,7 +11,8 @@ from typing import TypeVar
 from orchestrator.core.errors import InputError
 from orchestrator.core.findings import listing
 from orchestrator.core.tensors import Interface, Profile, SampleIndex, SampleInfo, TensorSpec
-from orchestrator.recipe.sources import SampleSource
+from orchestrator.recipe.patterns import by_name
+from orchestrator.recipe.sources import InputFiles, SampleSource
 from orchestrator.samples.batching import join
 from orchestrator.samples.files import FileSamples, check_keys_apply
 from orchestrator.samples.fit import check_profiles, describe
@@ -78,11 +79,21 @@ def _find(
     source: SampleSource, base: Path, specs: Sequence[TensorSpec], profiles: Sequence[Profile], scratch: Path
 ) -> Iterable[Pending]:
     if source.files or source.inputs:
+        names = [spec.name for spec in specs]
+        # A key that matches nothing stays, so that the error can name it.
+        unmatched = {key: files for key, files in source.inputs.items() if not by_name({key: files}, names)}
+        source = source.model_copy(update={"inputs": _in_written_order(source.inputs, names) | unmatched})
         return FileSamples(source, base, specs, profiles)
     check_keys_apply(source, [])
     if source.random:
         return random_samples(source.random, required(specs), profiles, source.batch)
     return loader_samples(source, base, specs, scratch)
+
+
+def _in_written_order(given: Mapping[str, InputFiles], names: Sequence[str]) -> dict[str, InputFiles]:
+    """The first input that is written names the samples."""
+    keys = by_name({key: key for key in given}, names)
+    return {name: files for key, files in given.items() for name in keys if keys[name] == key}
 
 
 def _side(samples: list[_T], split: Split, batch: int, too_few: str) -> list[_T]:

@@ -110,3 +110,22 @@ def test_the_search_aims_at_the_gate_and_the_lock_follows_it(tmp_path, labelled)
     assert bool(finding(project.run(locked=True), "stale-lock")) == labelled
     project.edit(acceptance={"dataset": ACCURACY | {"max_loss": 0.05}})
     assert "thresholds" in finding(project.run(locked=True), "stale-lock")["message"]
+
+
+def test_a_limit_that_the_reference_misses_is_not_blamed_on_rounding(tmp_path):
+    project = classifier(tmp_path, {"metric": "accuracy", "min": 0.95})
+    (tmp_path / "labels.csv").write_text((tmp_path / "labels.csv").read_text().replace(",2", ",0"))
+    report = project.run()
+    assert report["exit_code"] == 1 and finding(report, "reference-misses-limit") and not finding(report, "rounding")
+
+
+def test_inherited_paths_follow_their_file_and_a_cached_run_stays_light(tmp_path):
+    own = {"metric": "metrics.py:wrong", "better": "lower", "max_loss": 0.2}
+    labels = {"files": "folders", "classes": ["a", "b", "c"]}
+    project = classifier(tmp_path, ACCURACY, own, validation={"samples": "data", "labels": labels}, target="orin")
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/child.yaml").write_text("extends: ../tiny.yaml\nvalidation: {labels: {files: ../labels.csv}}\n")
+    words = ("run", "sub/child.yaml", "--set", "acceptance.dataset.0.max_loss=0.2")
+    assert project.command(*words).returncode == 0
+    again = project.command(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}, fresh=True)
+    assert again.returncode == 0 and "orchestrator.pipeline.dataset" in again.stderr and "numpy" not in again.stderr

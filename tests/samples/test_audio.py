@@ -54,3 +54,10 @@ def test_another_format_is_named_as_unsupported(base, source):
 def test_a_damaged_file_is_named(base):
     (base / "sound/a.WAV").write_bytes(b"RIFF and then nothing")
     assert "a.WAV cannot be read as sound" in refusal(base, SOURCE, MONO)
+
+
+def test_a_pattern_gives_one_file_to_several_inputs(base):
+    np.save(base / "zero.npy", np.zeros(2, np.float32))
+    source = {"inputs": {"state.*": "zero.npy", "x": SOURCE}}
+    index, (sample,) = load(base, source, takes(**{"x": [1, "time"], "state.0": [2], "state.1": [2]}))
+    assert index.samples[0].label == "a.WAV" and sorted(sample) == ["state.0", "state.1", "x"]

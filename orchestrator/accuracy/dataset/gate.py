@@ -68,11 +68,16 @@ def room(score: DatasetScore) -> float:
     return min(round(spare, 12), math.inf if score.max_loss is None else score.max_loss)
 
 
+def attainable(score: DatasetScore) -> DatasetScore:
+    """Without a limit that the reference misses too, which no choice of precision can be blamed for."""
+    return score.model_copy(update={"limit": None}) if room(score) < 0 else score
+
+
 def loss_ratio(score: DatasetScore, *, cautious: bool) -> float:
     """The loss over the room for it. `cautious` adds a standard error, for a plan that must hold on other samples."""
     if score.loss is None:
         return math.inf
-    loss, allowed = score.loss + (score.standard_error or 0.0 if cautious else 0.0), room(score)
+    loss, allowed = score.loss + (score.standard_error or 0.0 if cautious else 0.0), room(attainable(score))
     if loss <= allowed:
         return max(loss, 0.0) / allowed if allowed > 0 else 0.0
     return 1 + (loss - allowed) / max(abs(allowed), _LEAST_ROOM)
@@ -82,7 +87,7 @@ def doubts(scores: Sequence[DatasetScore]) -> Iterator[Finding]:
     """Where a limit lies inside the interval, other samples might well give the other verdict."""
     for score in scores:
         allowed = room(score)
-        if score.limit is not None and room(score.model_copy(update={"max_loss": None})) < 0:
+        if allowed < 0:
             message = (
                 f"The reference itself misses the limit on {score.name}: {score.reference:.4g}, not {score.limit:g}."
             )

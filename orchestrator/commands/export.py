@@ -10,6 +10,7 @@ from pathlib import Path
 from orchestrator.core.errors import InputError, TrtRecipeError
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.record import Progress, silent
+from orchestrator.core.tensors import Profile
 from orchestrator.graph.files import MODEL_FILE
 from orchestrator.graph.quantise.scales import Scales, calibration_cache_text
 from orchestrator.interop import polygraphy
@@ -176,7 +177,9 @@ def _polygraphy(request: Request, loaded: LoadedRecipe, out: Path) -> Exported:
     shutil.copytree(source, out, copy_function=shutil.copyfile, dirs_exist_ok=True)
     polygraphy.write_inputs(samples.folder.path, out / "inputs.json")
     polygraphy.write_results(reference.path, out / "outputs.json", REFERENCE_RUNNER)
-    step = f"In that folder: {polygraphy.run_command(context.inputs.profiles, 'results.json')}"
+    dynamic = {spec.name for spec in context.inputs.prepared.result.interface.inputs if spec.dynamic}
+    profiles = [Profile(shapes={n: s for n, s in p.shapes.items() if n in dynamic}) for p in context.inputs.profiles]
+    step = f"In that folder: {polygraphy.run_command(profiles, 'results.json')}"
     return Exported(findings=_relevant(attempt.findings), steps=[step], outputs="results.json")
 
 

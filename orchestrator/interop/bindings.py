@@ -34,10 +34,14 @@ def bindings_of(model: ir.Model, interface: Interface, *, int64: bool) -> Bindin
     narrowed = {"float64": "float32"} | ({} if int64 else {"int64": "int32"})
     ends = [*model.graph.inputs, *model.graph.outputs]
     types = {value.name: value.dtype.numpy().name for value in ends if value.dtype}
+    shapes = {value.name: list(value.shape) for value in ends if value.shape is not None}
 
     def bound(spec: TensorSpec) -> TensorSpec:
-        dtype = types.get(spec.name, spec.dtype)
-        return spec.model_copy(update={"dtype": narrowed.get(dtype, dtype)})
+        """A repair may have changed a type, or fixed a dimension that the profiles do not vary."""
+        dtype, shape, built = types.get(spec.name, spec.dtype), spec.shape, shapes.get(spec.name, [])
+        if shape and len(shape) == len(built):
+            shape = [size if isinstance(size, int) else stated for stated, size in zip(shape, built, strict=True)]
+        return spec.model_copy(update={"dtype": narrowed.get(dtype, dtype), "shape": shape})
 
     small = {spec.name for spec in interface.inputs if "int" in spec.dtype and not spec.dynamic}
     shaping = {value.name or "" for value in model.graph.inputs if value.name in small and _decides_a_shape(value)}

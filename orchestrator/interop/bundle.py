@@ -167,8 +167,10 @@ def _check_names(bindings: Bindings) -> None:
 
 def _engines(profiles: Sequence[Profile], bindings: Bindings) -> dict[str, dict[str, Span]]:
     """One engine for each profile, since trtexec 8 builds no more. It takes a shape tensor's values as its shape."""
+    dynamic = {spec.name for spec in bindings.inputs if spec.dynamic}  # It refuses shapes for a static model.
     spans = [
-        profile.shapes | {name: span for name, span in profile.values.items() if name in bindings.shape_tensors}
+        {name: span for name, span in profile.shapes.items() if name in dynamic}
+        | {name: span for name, span in profile.values.items() if name in bindings.shape_tensors}
         for profile in profiles or [Profile()]
     ]
     return {"model.engine" if len(spans) == 1 else f"model-{n}.engine": each for n, each in enumerate(spans)}

@@ -9,9 +9,6 @@ import re
 import sys
 from pathlib import Path
 
-import numpy as np
-import onnx
-
 EVERY = """onnx saveEngine loadEngine minShapes optShapes maxShapes shapes loadInputs exportOutput iterations warmUp
     duration noTF32 memPoolSize timingCacheFile useDLACore allowGPUFallback profilingVerbosity exportLayerInfo
     exportTimes exportProfile useCudaGraph"""
@@ -43,32 +40,28 @@ def shapes(text):
 
 
 def build(flags):
+    import onnx
+
     graph = onnx.load(flags["onnx"]).graph
     assert set(pairs(flags.get("layerPrecisions", ""))) <= {node.name for node in graph.node}
     assert not ("useDLACore" in flags and flags.get("precisionConstraints") == "obey")
+    sizes = [size for value in graph.input for size in value.type.tensor_type.shape.dim]
+    shaping = any(value.type.tensor_type.elem_type == 7 for value in graph.input)
+    assert "optShapes" not in flags or shaping or not all(size.HasField("dim_value") for size in sizes)
     assert "calib" not in flags or Path(flags["calib"]).read_text().split()[0].endswith("EntropyCalibration2")
     say("[TRT] Total Activation Memory: 4096")
-    Path(flags["saveEngine"]).write_text(json.dumps(flags))
+    Path(flags["saveEngine"]).write_text(json.dumps(flags | {"layers": list(layers(flags))}))
 
 
 def run(flags):
     built = json.loads(Path(flags["loadEngine"]).read_text())
-    sizes, files, feed = shapes(flags.get("shapes", "")), pairs(flags.get("loadInputs", "")), {}
+    sizes = shapes(flags.get("shapes", ""))
     for name, shape in sizes.items():
         least, most = shapes(built["minShapes"])[name], shapes(built["maxShapes"])[name]
         assert all(a <= b <= c for a, b, c in zip(least, shape, most, strict=True))
-    for value in onnx.load(built["onnx"]).graph.input:
-        kind = value.type.tensor_type
-        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-        stored = np.int32 if dtype == np.int64 and VERSION == "8.5" else dtype
-        if value.name in files:
-            shape = sizes.get(value.name) or [size.dim_value for size in kind.shape.dim]
-            feed[value.name] = np.fromfile(files[value.name], stored).reshape(shape).astype(dtype)
-        else:
-            feed[value.name] = np.array(sizes[value.name], dtype)
     if "exportOutput" in flags:
-        write_outputs(built, feed, flags)
-    described = list(layers(built))
+        write_outputs(built, read_inputs(built, sizes, pairs(flags.get("loadInputs", ""))), flags)
+    described = built["layers"]
     names = [each["Name"] for each in described]
     ms = 5.0 if built["onnx"].startswith("fp32/") else 2.0
     reports = {
@@ -78,6 +71,23 @@ def run(flags):
     }
     for flag in reports.keys() & flags.keys():
         Path(flags[flag]).write_text(json.dumps(reports[flag]))
+
+
+def read_inputs(built, sizes, files):
+    import numpy as np
+    import onnx
+
+    feed = {}
+    for value in onnx.load(built["onnx"]).graph.input:
+        kind = value.type.tensor_type
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
+        stored = np.int32 if dtype == np.int64 and VERSION == "8.5" else dtype
+        if value.name in files:
+            shape = sizes.get(value.name) or [size.dim_value for size in kind.shape.dim]
+            feed[value.name] = np.fromfile(files[value.name], stored).reshape(shape).astype(dtype)
+        else:
+            feed[value.name] = np.array(sizes[value.name], dtype)
+    return feed
 
 
 def write_outputs(built, feed, flags):
@@ -98,6 +108,8 @@ def write_outputs(built, feed, flags):
 
 def layers(built):
     """One for each node, in the type that the flags or the graph ask for. MOCK_IGNORES_PINS makes it disobey."""
+    import onnx
+
     graph = onnx.shape_inference.infer_shapes(onnx.load(built["onnx"])).graph
     halves = {value.name for value in (*graph.value_info, *graph.output) if value.type.tensor_type.elem_type == 10}
     pins = {} if "MOCK_IGNORES_PINS" in os.environ else pairs(built.get("layerPrecisions", ""))

@@ -16,9 +16,9 @@ import pytest
 import tritonclient
 from google.protobuf import text_format
 
-from orchestrator.core.tensors import Profile, Span
+from orchestrator.core.tensors import Interface, Profile, Span
 from orchestrator.graph.quantise.scales import read_calibration_cache
-from orchestrator.interop.bindings import Bindings
+from orchestrator.interop.bindings import Bindings, bindings_of
 from orchestrator.interop.triton import config_text
 from orchestrator.interop.trtexec_flags import pin_flags
 from tests.e2e.project import Project, finding, outcome, softplus, stand_in_gpu, two_layers
@@ -84,6 +84,13 @@ def test_dynamic_integer_and_shape_inputs_with_odd_names(tmp_path, cli, version,
     assert flag in flags and ("layerPrecisions" in flags) == (version == "8.5")
     assert flags["maxShapes"] == f"'{name}':6,size:2x12" and not list(tmp_path.rglob("hit"))
     assert outcome(judged(cli, done)) == ("pass", "engine", 0)
+
+
+def test_bindings_take_the_built_graphs_types_and_fixed_sizes():
+    built = ir.from_proto(model("(float[4,n] x) => (float[4,n] y) { y = Neg(x) }"))
+    stated = Interface(inputs=specs(x=["batch", "n"]), outputs=specs(y=["batch", "n"]))
+    bound = bindings_of(built, stated, int64=True)
+    assert [spec.shape for spec in (*bound.inputs, *bound.outputs)] == [[4, "n"], [4, "n"]]
 
 
 def test_pins_skip_what_holds_no_floats_and_fit_a_command_line():

@@ -66,14 +66,17 @@ class _Checker:
             _ = inputs.models.surveyed
             self.attempt(lambda: self._support(context))
             self.attempt(lambda: self._overrides(context))
-            self.attempt(lambda: inputs.metrics)
-            self.attempt(lambda: self.findings.extend(ungated_outputs(inputs.gates, inputs.interface)))
+            self.attempt(inputs.check_names)
+            self.attempt(
+                lambda: self.findings.extend(ungated_outputs(inputs.gates, inputs.interface, inputs.dataset.outputs))
+            )
             self.attempt(lambda: inputs.stated_profiles)
             if recipe.precision.auto and recipe is self._loaded.recipe:
                 self.attempt(lambda: self._lock(context))
         self.attempt(lambda: self._rewrites(context))
         self.attempt(lambda: inputs.source_key("calibration"))
         self.attempt(lambda: inputs.source_key("validation"))
+        self.attempt(inputs.dataset.check_files)
         self.findings += unread_files(inputs)
 
     def _has_model(self, inputs: Inputs) -> bool:

@@ -106,7 +106,7 @@ class Attempt:
         if refused:
             self.findings += [further.finding()] if further else []
             raise InputError(refused[0].message, refused[0].fix, code=support.REFUSED, nodes=refused[0].nodes)
-        if further:
+        if asks and (further := further or support.try_building(context, found)):
             self.graph = context.plans.graph(LockedPlan())
             raise further
 
@@ -129,6 +129,7 @@ class Attempt:
         graph = self.graph = self._graph
         self.findings += self.context.plans.asked.findings + graph.result.findings
         self.fields["plan"] = self.tuned.plan.with_gains_in(graph.result.summary)
+        self.fields["repairs"] = [*self.fields.get("repairs", []), *graph.result.repairs]
         self.hashes["graph"] = graph.input("graph/model.onnx").digest
         return graph
 

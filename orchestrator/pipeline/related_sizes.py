@@ -45,8 +45,8 @@ def related_profiles(profile: Profile, stated: Profile, samples: Sequence[Sample
     """
     groups: dict[tuple[Sizes, Sizes], list[Axis]] = defaultdict(list)
     for name, span in profile.shapes.items():
-        for axis, corners in enumerate(zip(span.min, span.opt, span.max, strict=True)):
-            groups[tuple(info.shapes[name][axis] for info in samples), corners].append((name, axis))
+        for axis, bounds in enumerate(zip(span.min, span.opt, span.max, strict=True)):
+            groups[tuple(info.shapes[name][axis] for info in samples), bounds].append((name, axis))
     varying = [key for key in groups if key[1][0] != key[1][2]]
     for key in sorted(groups, key=lambda key: -sum(key[0])):
         seen, corners = key

@@ -17,7 +17,7 @@ from orchestrator.pipeline.ownership.names import ENGINE
 from orchestrator.pipeline.ownership.reads import Watching
 from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.pipeline.stages import pages as pages_stage
-from orchestrator.pipeline.support import REFUSED
+from orchestrator.pipeline.support import REFUSED, as_likely_cause
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.textfile import display
@@ -65,6 +65,8 @@ class Row:
             _, attempt, first = failures[0]
             self._note_failures(failures, "error")
             self.findings += _try_fp32(attempt, first)
+            if first.code == "build-failed" and any(each.code == "fp32-fails-too" for each in self.findings):
+                attempt.findings = list(map(as_likely_cause, attempt.findings))
             return self._finish(attempt, "error", first.exit_code)
         except Exception as error:  # noqa: BLE001 - one row's failure must not stop the others
             self._note_failures(failures, "warning")

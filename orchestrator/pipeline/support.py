@@ -11,6 +11,7 @@ from orchestrator.pipeline.stages import repair
 from orchestrator.pipeline.stages.repair import Repaired
 
 REFUSED = "unsupported-node"
+RUN_TIME_SIZE = "run-time-size"
 _SAME = 1e-3
 _ROUNDS_ANEW = {"quantisers", "operator_forms", "dynamic_quantisation"}
 """A value that lies between two steps can fall to the other, and later layers then differ by more than rounding."""
@@ -66,6 +67,13 @@ def as_warning(finding: Finding) -> Finding:
     return finding.model_copy(update={"severity": "warning"}) if finding.severity == "error" else finding
 
 
+def as_likely_cause(finding: Finding) -> Finding:
+    """Of a build that fails in every precision."""
+    if finding.code != RUN_TIME_SIZE:
+        return finding
+    return finding.model_copy(update={"severity": "error", "message": f"The likely cause. {finding.message}"})
+
+
 def ask_parser(context: Context, known: list[Finding], *, surveyed: bool = False) -> EngineError | None:
     """What the installed parser refuses beyond the nodes that are known. Only it knows its plugins."""
     if context.setup.builder is None:
@@ -77,6 +85,17 @@ def ask_parser(context: Context, known: list[Finding], *, surveyed: bool = False
         listed = {node for finding in known if finding.severity == "error" for node in finding.nodes}
         new = [node for node in error.nodes if not any(node == old or node.startswith(f"{old}/") for old in listed)]
         return error if error.code == "parse-error" and (new or not listed) else None
+    return None
+
+
+def try_building(context: Context, known: list[Finding]) -> EngineError | None:
+    """Only a build shows whether TensorRT can plan around sizes that depend on the data."""
+    if context.setup.builder is None or all(finding.code != RUN_TIME_SIZE for finding in known):
+        return None
+    try:
+        context.engines.build(context.plans.uniform("fp32"), context.setup.builder, "build-fp32")
+    except EngineError as error:
+        return error if error.code == "build-failed" else None
     return None
 
 

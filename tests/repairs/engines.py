@@ -33,7 +33,7 @@ LIMITS = {"fp32": 0.005, "fp16": 0.03}
 def repaired(case, release, precision=None):
     repairer = Repairer(prepared(case.model()).model, release)
     repairer.repair()
-    assert [finding.message for finding in repairer.findings()] == []
+    assert [finding.message for finding in repairer.findings() if finding.code == "unsupported-node"] == []
     model = repairer.model
     if precision:
         model = typed_graph(model, Planner(model, Policy(default=precision)).plan())

@@ -33,7 +33,8 @@ class SpellCol2Im(Repair):
         weights = np.zeros(
             [area, 1, *(d * (k - 1) + 1 for d, k in zip(dilations, kernel, strict=True))], x.dtype.numpy()
         )
-        weights[(..., *(slice(None, None, d) for d in dilations))] = np.eye(area).reshape(area, 1, *kernel)
+        taps: Any = (..., *(slice(None, None, d) for d in dilations))
+        weights[taps] = np.eye(area).reshape(area, 1, *kernel)
         y = w.main = w.ConvTranspose(w.shaped(x, [-1, area, *counts]), weights, strides=list(strides))
         y = w.Pad(y, [*[0] * (rank + 4), *(stride - 1 for stride in strides)])  # what no patch reaches
         y = w.Slice(

@@ -58,4 +58,5 @@ def _places(w: Writer, mask: ir.Value) -> ir.Value:
     ones, every = w.cast(flat, ir.DataType.INT32), w.count(w.size(flat, 0))
     running, total = w.cast(w.CumSum(ones, 0), INT64), w.cast(w.ReduceSum(ones, keepdims=0), INT64)
     goal = w.Where(flat, w.Sub(running, 1), w.Add(total, w.Sub(every, running)))
-    return w.part(w.ScatterElements(every, goal, every), 0, 0, at_run_time(w, total))
+    count = w.Min(w.Max(at_run_time(w, total), 0), w.size(flat, 0))  # The bounds let TensorRT plan its memory.
+    return w.part(w.ScatterElements(every, goal, every), 0, 0, count)

@@ -14,7 +14,7 @@ from orchestrator.graph.repairs.catalogue import CATALOGUE
 from orchestrator.graph.repairs.repair import Repair
 from orchestrator.graph.repairs.retype import retype
 from orchestrator.graph.repairs.writer import CannotRepairError, Writer
-from orchestrator.graph.support.refusals import Refusal, find_refusals
+from orchestrator.graph.support.refusals import Refusal, find_refusals, run_time_sizes
 from orchestrator.graph.support.release import Release
 from orchestrator.graph.support.view import View, is_used
 from orchestrator.graph.tidy import remove_unused
@@ -84,7 +84,18 @@ class Repairer:
             pins = " Or give that axis one size in model.shapes." if "no fixed size" in obstacle else ""
             finding = Finding(code="unsupported-node", message=message, fix=fix + pins, nodes=list(nodes))
             findings.append(finding.model_copy(update={"severity": "error"}) if certain else finding)
-        return findings
+        return findings + self._run_time_sizes()
+
+    def _run_time_sizes(self) -> list[Finding]:
+        refused = {each.node for each in self.left}
+        nodes = [node for node in run_time_sizes(View(self.model, self.release)) if node not in refused]
+        if not (names := list(dict.fromkeys(map(_origin, nodes)))):
+            return []
+        message = f"{listing(names)}: the size of the result depends on the data. {self.release.title} builds that "
+        message += "only where little follows, and its engines have to wait for the size."
+        fix = "Split the model where the size is known, and pass it to the second part. For a mask, export "
+        fix += "`torch.where(mask, a, b)` in place of indexing by it."
+        return [Finding(code="run-time-size", message=message, fix=fix, nodes=names)]
 
     def _round(self, view: View) -> bool:
         """Readers first, so that a repair still sees the nodes that its inputs come from."""

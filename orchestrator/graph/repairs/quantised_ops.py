@@ -30,7 +30,7 @@ class OperatorForms(Repair):
             return _layer(w, node, attributes)
         if op == "Concat":
             target, given = given[:2], given[2 : len(node.inputs)]
-            return _stored(w, w.Concat(*_floats(w, given), **attributes), *target, given[0].dtype)
+            return _stored(w, w.Concat(*_floats(w, given), **attributes), target[0], target[1], given[0].dtype)
         condition = [given.pop(0)] if op == "Where" else []
         end = 6 if op in ("Add", "Mul", "Where") else 3
         inputs = _floats(w, given[:end])
@@ -138,7 +138,7 @@ def _recurrent(w: Writer, node: ir.Node) -> Results:
     given = operands(node, 12)
     for index, (scale, zero) in ((1, given[8:10]), (2, given[10:12])):
         shaped = [w.Reshape(each, [0, 1, -1]) for each in (scale, zero)]
-        given[index] = w.Transpose(dequantised(w, given[index], *shaped), perm=[0, 2, 1])
+        given[index] = w.Transpose(dequantised(w, given[index], shaped[0], shaped[1]), perm=[0, 2, 1])
     w.note = "It becomes a float LSTM with the same weights. Its inputs and states are no longer rounded to 8 bits."
     w.approximates = True
     return w.emit("LSTM", given[:8], dict(node.attributes), len(node.outputs))

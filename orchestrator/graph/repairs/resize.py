@@ -11,7 +11,7 @@ from orchestrator.graph.support.view import operands, setting
 
 
 class _Axis(NamedTuple):
-    index: int
+    number: int
     before: ir.Value
     after: ir.Value
     scale: ir.Value
@@ -34,18 +34,18 @@ class ResizeAsProduct(Repair):
             bounds = [w.cast(w.Gather(region, number + n), FLOAT) for n in (0, len(axes))] if crops else []
             centres = _centres(w, node, axis, bounds)
             known, size = w.view.constant(centres), w.view.constant(axis.before)
-            if known is not None and size is not None and np.array_equal(known, np.arange(size)):
+            if known is not None and size is not None and np.array_equal(known, np.arange(size.item())):
                 continue
             if nearest:
-                y = w.Gather(y, _nearest(w, node, centres, axis.before), axis=axis.index)
+                y = w.Gather(y, _nearest(w, node, centres, axis.before), axis=axis.number)
             else:
                 weights = w.cast(_weights(w, node, centres, axis), x.dtype)
-                y = w.moved(w.MatMul(w.moved(y, axis.index, -1), weights), -1, axis.index)
+                y = w.moved(w.MatMul(w.moved(y, axis.number, -1), weights), -1, axis.number)
             beyond = w.Or(w.Less(centres, 0.0), w.Greater(centres, w.cast(w.Sub(axis.before, 1), FLOAT)))
-            outside += [w.Reshape(beyond, [-1, *[1] * (rank - 1 - axis.index)])] if crops else []
+            outside += [w.Reshape(beyond, [-1, *[1] * (rank - 1 - axis.number)])] if crops else []
         for mask in outside:
             y = w.Where(mask, setting(node, "extrapolation_value", 0.0), y)
-        return y
+        return w.value(y)
 
 
 def _axes(w: Writer, node: ir.Node) -> list[_Axis]:
@@ -78,7 +78,7 @@ def _stays(w: Writer, node: ir.Node, axis: _Axis) -> bool:
     plain = sizes is not None and not {"axes", "keep_aspect_ratio_policy"} & {
         name for name in node.attributes if setting(node, name) != "stretch"
     }
-    return bool(scale == 1) or (plain and w.view.analysis.holds_size(sizes, axis.index, x))
+    return bool(scale == 1) or (plain and w.view.analysis.holds_size(sizes, axis.number, x))
 
 
 def _centres(w: Writer, node: ir.Node, axis: _Axis, bounds: list[ir.Value]) -> ir.Value:

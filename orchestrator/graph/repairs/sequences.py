@@ -33,14 +33,14 @@ class Sequences(Repair):
         if split is not None and node.op_type == "SequenceAt":
             index = w.cast(position, INT64)
             return _piece(w, split, w.Where(w.Less(index, 0), w.Add(index, _count(w, split)), index))
-        elements = _elements(w, source)
+        elements: list[Element] = _elements(w, source)
         if node.op_type == "SequenceLength":
             return w.value(len(elements))
         axis = setting(node, "axis", 0)
         if node.op_type == "SequenceAt":
             if (known := w.view.constant(position)) is not None:
                 return (
-                    elements[known.item()]()
+                    elements[int(known.item())]()
                     if -len(elements) <= known.item() < len(elements)
                     else cannot("it reads beyond the sequence")
                 )

@@ -74,7 +74,7 @@ def _pad(w: Writer, node: ir.Node) -> Results:
                 w.Mod(w.Add(w.Range(w.Neg(before), w.Add(size, after), 1), w.Mul(w.Abs(before), size)), size),
                 axis=axis,
             )
-    return x
+    return w.value(x)
 
 
 def _split(w: Writer, node: ir.Node) -> Results:

@@ -2,13 +2,14 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 import onnx
 import onnx_ir as ir
 
 from orchestrator.core.findings import listing
-from orchestrator.graph.ops import MOVERS
+from orchestrator.graph.ops import MOVERS, SHAPE_READERS
 from orchestrator.graph.signature import is_plugin
 from orchestrator.graph.support.forms import FORMS, Form
 from orchestrator.graph.support.operators import CONSTANT_INPUTS, FIRST_RELEASE, FIXES, NEWEST_LISTED_OPSET, SIZE_INPUTS
@@ -120,15 +121,15 @@ def _traced(op: str) -> bool:
 class Sources:
     """The inputs whose contents TensorRT traces a value back to, and whether only simple arithmetic lies between."""
 
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, view: View, follows: Callable[[str], bool] = _traced) -> None:
+        self._view, self._follows = view, follows
         self._known = {value: (frozenset([value]), True) for value in view.model.graph.inputs}
 
     def of(self, value: ir.Value) -> tuple[frozenset[ir.Value], bool]:
         pending = [value]
         while pending:
             node = pending[-1].producer()
-            read = inputs_of(node) if node is not None and _traced(op_of(node)) else []
+            read = inputs_of(node) if node is not None and self._follows(op_of(node)) else []
             if pending[-1] in self._known:
                 pending.pop()
             elif missing := [each for each in read if each not in self._known]:
@@ -158,6 +159,12 @@ class Sources:
             known = self._view.release.rtx or self._view.release.major >= 10
             return Refusal(node, what, fix, "size" if known else "setting", certain=known)
         return None
+
+
+def run_time_sizes(view: View) -> list[ir.Node]:
+    """The nodes whose result has a size that only the data reveals."""
+    sources = Sources(view, lambda op: op not in SHAPE_READERS)
+    return [node for node in view.model.graph.all_nodes() if sources.size(node)]
 
 
 def _is_small(value: ir.Value) -> bool:

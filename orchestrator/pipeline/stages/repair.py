@@ -33,7 +33,7 @@ class CornerParams(NamedTuple):
     profiles: list[Profile]
     stated: list[Profile]
     seen: list[SampleInfo]
-    index: SampleIndex
+    real: SampleIndex
     repair: bool
 
 

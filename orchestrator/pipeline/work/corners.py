@@ -67,7 +67,7 @@ def _runs(job: Job[CornerParams], profile: Profile) -> bool:
     """ONNX's inference is stricter than the runtimes here and there."""
     interface = ModelFacts.load(job.files["model"] / RESULT).interface
     with tempfile.TemporaryDirectory(prefix="trt-recipe-") as folder:
-        write_probes(job.files["samples"], job.params.index, interface, [profile], Path(folder))
+        write_probes(job.files["samples"], job.params.real, interface, [profile], Path(folder))
         try:
             with open_session(emulation_graph(_model(job), rounded=False), "the model") as session:
                 for feed in (*read_folder(Path(folder)), *islice(read_folder(job.files["samples"]), _MOST_TRIED)):
@@ -90,7 +90,7 @@ def _inferred_anew(model: ir.Model, profile: Profile, stated: Profile, params: C
 
 def _baked_batch(job: Job[CornerParams], model: ir.Model) -> int | None:
     """The batch size that the model holds, if freeing it gives each row of a batch the result that it has alone."""
-    params, usual = job.params, job.params.index.samples[0].shapes
+    params, usual = job.params, job.params.real.samples[0].shapes
     names = [v.name or "" for v in model.graph.inputs if v.shape is not None and len(v.shape) and v.shape.is_dynamic(0)]
     for baked in dict.fromkeys([usual[names[0]][0], 1, 2, 4, 8] if names else []):
         if not baked or first_misfit(model, usual | {name: [baked, *usual[name][1:]] for name in names}):

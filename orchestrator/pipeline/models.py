@@ -131,9 +131,11 @@ class Models:
             return profiles
         real, stated = self._inputs.samples("validation"), self._inputs.stated_profiles
         params = repair.CornerParams(profiles, stated, list(samples), real.contents, self._params.enabled)
-        key = "dims" if self._recipe.model.dims else "shapes"
-        with self._inputs.blaming("model", *([key] if stated else [])):
+        try:
             found = self._scheduler.run(repair.corners(self.prepared.input(), params, real), "corners").result
+        except InputError as error:
+            place = self._loaded.where(["model", "dims" if self._recipe.model.dims else "shapes"])
+            raise InputError(f"{place}: {error.message}", error.fix, code=error.code, nodes=error.nodes) from None
         self._findings += found.findings
         self._baked = found.baked_batch
         return found.profiles

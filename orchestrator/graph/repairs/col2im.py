@@ -1,6 +1,7 @@
 """Folds patches back into an image with a transposed convolution."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir

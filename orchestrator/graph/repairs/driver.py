@@ -98,16 +98,20 @@ class Repairer:
         return [Finding(code="run-time-size", message=message, fix=fix, nodes=names)]
 
     def _round(self, view: View) -> bool:
-        """Readers first, so that a repair still sees the nodes that its inputs come from."""
+        """Readers first, so that a repair still sees the nodes that its inputs come from.
+
+        Quantisers wait for the operators between them, which may yet give them partners.
+        """
         editor, changed = Editor(self.model), False
-        for refusal in reversed(self.left if view.opset >= LEAST_OPSET else []):
-            node = refusal.node
-            if node.graph is not None and any(map(is_used, node.outputs)):
-                fitting = (repair for repair in CATALOGUE if repair.suits(refusal))
-                changed |= any(self._apply(repair, refusal, editor, view) for repair in fitting)
-        if not changed:
-            remove_unused(self.model)
-        return changed
+        for typing in (False, True) if view.opset >= LEAST_OPSET else ():
+            for refusal in reversed(self.left):
+                if (refusal.kind == "type") == typing and any(map(is_used, refusal.node.outputs)):
+                    fitting = (repair for repair in CATALOGUE if repair.suits(refusal))
+                    changed |= any(self._apply(repair, refusal, editor, view) for repair in fitting)
+            if changed:
+                return True
+        remove_unused(self.model)
+        return False
 
     def _apply(self, repair: Repair, refusal: Refusal, editor: Editor, view: View) -> bool:
         node, origin, site = refusal.node, _origin(refusal.node), repair.site(refusal.node)

@@ -72,6 +72,7 @@ SIZE_INPUTS = {
 _NO_COUNT = "Give the result a fixed size in the export, as with Where or TopK, or leave this step outside the model."
 _CLASSIC = "Use target.runtime: tensorrt, or leave this step outside the model."
 FIXES = {
+    **{op: "Export the model with tensors in place of lists." for op in FIRST_RELEASE if "Sequence" in op},
     "NonZero": "Use target.runtime: tensorrt, or export `torch.where(mask, a, b)` in place of indexing by a mask.",
     **dict.fromkeys(("NonMaxSuppression", "RoiAlign", "DeformConv"), _CLASSIC),
     **dict.fromkeys(("Compress", "Unique"), _NO_COUNT),

@@ -264,7 +264,8 @@ class DatasetMetric(Section):
 
     @property
     def title(self) -> str:
-        return self.name or (f"top_{self.top_k}_accuracy" if self.top_k > 1 else self.metric.rpartition(":")[2])
+        own = (self.aggregate or self.metric).rpartition(":")[2]
+        return self.name or (f"top_{self.top_k}_accuracy" if self.top_k > 1 else own)
 
     @property
     def direction(self) -> Literal["higher", "lower"]:

@@ -80,7 +80,7 @@ def test_a_users_function_is_summed_or_aggregated(tmp_path):
     validation = {"samples": {"files": "data", "batch": 4}, "labels": "labels.csv"}
     project = classifier(tmp_path, summed, whole, validation=validation)
     report = project.run()
-    assert figures(report) == [("wrong", 0, 2 / 12, 12), ("answer", 1, 10 / 12, 12)] and report["exit_code"] == 0
+    assert figures(report) == [("wrong", 0, 2 / 12, 12), ("right", 1, 10 / 12, 12)] and report["exit_code"] == 0
     assert report["dataset"][0]["standard_error"] == pytest.approx(report["dataset"][1]["standard_error"])
     assert finding(project.run(no_code=True), "code-refused")
 

@@ -18,7 +18,7 @@ _SIZE_INPUTS = {
 _INDEXERS = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
 _INTEGER_ARITHMETIC = MOVERS | {
     *("Cast", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Clip"),
-    *("CumSum", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd"),
+    *("CumSum", "ReduceSum", "ReduceMax", "ReduceMin", "ReduceProd", "SplitToSequence", "SequenceAt"),
 }
 
 
@@ -101,7 +101,7 @@ def _floats_behind(values: list[ir.Value]) -> list[ir.Value]:
         seen.add(value)
         if precision_of(value):
             floats.append(value)
-        elif op_of(producer) in _INTEGER_ARITHMETIC:
+        elif op_of(producer) in _INTEGER_ARITHMETIC or (op_of(producer) == "TopK" and value is producer.outputs[0]):
             values += inputs_of(producer)
     return floats
 

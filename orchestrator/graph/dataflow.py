@@ -6,15 +6,9 @@ import onnx_ir as ir
 
 from orchestrator.graph.ops import HEAVY, MOVERS, RANDOM, RESHAPERS, SHAPE_READERS
 from orchestrator.graph.signature import Signature
+from orchestrator.graph.support.operators import SIZE_INPUTS
 from orchestrator.graph.values import behind, has_subgraphs, inputs_of, op_of, precision_of
 
-_SIZE_INPUTS = {
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "TopK", "Pad", "Split", "OneHot", "Upsample"), (1,)),
-    "ConstantOfShape": (0,),
-    "Range": (0, 1, 2),
-    "Slice": (1, 2, 4),
-    "Resize": (2, 3),
-}
 _INDEXERS = {"Gather", "GatherElements", "GatherND", "ScatterElements", "ScatterND"}
 _INTEGER_ARITHMETIC = MOVERS | {
     *("Cast", "Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Min", "Max", "Clip"),
@@ -76,7 +70,7 @@ def rounded_arithmetic(nodes: Sequence[ir.Node]) -> set[ir.Node]:
     found, behind_sizes = set[ir.Node](), set[ir.Node]()
     for node in nodes:
         op, inputs = op_of(node), list(enumerate(node.inputs))
-        sizes = _floats_behind([value for at, value in inputs if value and at in _SIZE_INPUTS.get(op, ())])
+        sizes = _floats_behind([value for at, value in inputs if value and at in SIZE_INPUTS.get(op, ())])
         indices = _floats_behind([value for at, value in inputs if value and at == 1 and op in _INDEXERS])
         _add_sources(sizes + indices, found, through_heavy=False)
         _add_sources(sizes, behind_sizes, through_heavy=True)

@@ -15,7 +15,7 @@ _T = TypeVar("_T")
 @overload
 def choice_for(given: Mapping[str, _T], name: str) -> _T | None: ...
 @overload
-def choice_for(given: Mapping[str, str] | str, name: str) -> str | None: ...
+def choice_for(given: Mapping[str, Any] | str, name: str) -> Any: ...
 def choice_for(given: Mapping[str, Any] | str, name: str) -> Any:
     """An exact name wins, then the pattern with the most fixed characters, then the later one.
 
@@ -45,7 +45,7 @@ def unknown(name: str, names: Sequence[str], kind: str, key: str) -> InputError:
     return InputError(
         f"{key} names the {kind} '{name}', which the model does not have.",
         f"Use one of its {kind}s, nearest first: {listing(list(close), 8)}." if names else f"It has no {kind}.",
-        code="unknown-output" if kind == "output" else "unknown-input",
+        code=f"unknown-{'output' if kind == 'output' else 'input'}",
     )
 
 

@@ -153,7 +153,7 @@ def test_a_decoder_gets_two_short_profiles_and_two_gates(tmp_path, cli, total, s
     made.graph.input[1].type.tensor_type.shape.dim[1].dim_param = total
     onnx.save(made, "model.onnx")
     Path("steps").mkdir()
-    for step in range(3):
+    for step in range(31):
         np.savez(f"steps/{step}.npz", x=noise(1, 1 if step else 4, 8, seed=step), mask=noise(1, 4 + step))
     assert cli("init", "model.onnx", *samples).code == 0
     gates = {key: list(gate.model_dump(exclude_defaults=True)) for key, gate in recipe().acceptance.outputs.items()}
@@ -164,7 +164,7 @@ def test_a_decoder_gets_two_short_profiles_and_two_gates(tmp_path, cli, total, s
     sizes = [
         [each["shapes"][name]["max"][1] for name in ("x", "past_key_values.1", "mask")] for each in report["profiles"]
     ]
-    assert sizes == [[1, 32, 33], [32, 0, 32]]
+    assert sizes == [[1, 33, 34] if samples else [1, 32, 33], [32, 0, 32]]
 
 
 def test_sound_gets_its_rate(tmp_path, cli):

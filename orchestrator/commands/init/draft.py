@@ -136,13 +136,15 @@ class _Drafter:
             try:
                 inputs = self.context(few).inputs
                 count = len(inputs.samples("calibration").labels)
+                # A decoder's profiles are written out, so they have to hold the last step too.
+                seen = (self.context(source).inputs if draft.decoder else inputs).samples("calibration").contents
             except InputError as error:
                 errors.append(error)
                 continue
             draft.source, draft.split = source, count >= _FEWEST_TO_SPLIT and not draft.stepped
             draft.spans = inputs.profiles[0].shapes if inputs.profiles else {}
             draft.notes += _source_notes(source, draft.split or draft.stepped)
-            self._name_dimensions(inputs.samples("calibration").contents.samples)
+            self._name_dimensions(seen.samples)
             return self.context(few if count == _MOST_SAMPLES else source)
         raise errors[0]
 

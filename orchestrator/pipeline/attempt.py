@@ -184,7 +184,7 @@ class Attempt:
 
     def diagnose(self) -> None:
         thorough, comparison = self.options.goal == "diagnose", self.measured.comparison
-        if comparison is None:
+        if comparison is None or support.noise_differs(self.context):
             return
         if thorough or any(check.status == "missed" for check in judged_checks(self.context.inputs.gates, comparison)):
             found = explain.diagnose(self.context, self.tuned.plan, self._graph, self.measured, thorough=thorough)

@@ -95,7 +95,7 @@ class Models:
     @cached_property
     def surveyed(self) -> Done[repair.Repaired]:
         """With the repairs that hold for every shape, which need no samples."""
-        return self._scheduler.run(repair.task(self.prepared.input(), self._params), "survey")
+        return self._scheduler.run(repair.task(self.prepared.input(), self._params), None)
 
     @cached_property
     def repairing(self) -> Done[repair.Repaired]:

@@ -34,7 +34,7 @@ class Plans:
             io=settings.io,
             fuse_layernorm=settings.fuse_layernorm and setup.has_layernorm,
             weak=setup.weak,
-            repair_for=inputs.models.release.title if self._recipe.model.repair else None,
+            repair_for="TensorRT" if self._recipe.model.repair else None,
             dla=self._recipe.builder.dla is not None,
         )
         self.quantised = bool(precisions(self._recipe) & set(QUANTISED))

@@ -41,10 +41,16 @@ def checked_repairs(context: Context) -> tuple[list[Repair], list[Finding]]:
 def support_findings(context: Context, repaired: Repaired) -> list[Finding]:
     """What the table says. Where no release is known, it can only warn."""
     findings = [each if context.setup.kind else as_warning(each) for each in repaired.findings]
-    if repaired.random and context.recipe.reference.outputs:
+    if repaired.random and context.recipe.reference.outputs and context.recipe.model.repair:
         message = "The stored outputs hold other noise than the engine draws, so the two differ in any precision."
         findings.append(Finding(code="random-operator", message=message, fix="Remove `reference.outputs`."))
     return findings
+
+
+def noise_differs(context: Context) -> bool:
+    """Whether the two sides draw different random numbers, so that no rounding can be blamed for a miss."""
+    recipe = context.recipe
+    return context.inputs.models.surveyed.result.random and bool(recipe.reference.outputs or not recipe.model.repair)
 
 
 def reference_findings(context: Context) -> list[Finding]:

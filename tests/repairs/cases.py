@@ -391,9 +391,11 @@ def newer_operators(d):
         'a = Gelu(x) b = Gelu<approximate="tanh">(a) c = Mish(b) y = Swish(c)',
         'a = Hardmax<axis=1>(x) i = IsInf(x) b = Where(i, x, a) y = Pad<mode="wrap">(b, pads, , axes)',
         'a = Einsum<equation="...ii,...ij,jK->...K">(x, x, w) y = Einsum<equation="bI,bI">(a, a)',
+        "t = Slice(x, starts, ends, inner) y = AffineGrid<align_corners=1>(t, grid)",
         "a = CenterCropPad<axes=[1,2]>(x, crop) b = Det(x) y = ReduceSum(a) z = Add(y, b)",
     )
     weights = {"w": d.floats(4, 4), "g": d.floats(4), "pads": [1, 2], "axes": [-1], "crop": [2, 7]}
+    weights |= {"starts": [0, 0], "ends": [2, 3], "inner": [1, 2], "grid": [2, 1, 3, 5]}
     return Case(
         body, {"x": d.floats(2, 4, 4)}, "float z" if "z =" in body else "float y", 24, weights, d.maybe({"x": (0,)})
     )

@@ -8,7 +8,7 @@ from orchestrator.graph.signature import KEEP_FP32
 from orchestrator.graph.support.operators import SIZE_INPUTS
 from orchestrator.graph.support.refusals import Sources
 from orchestrator.graph.support.view import operands, setting
-from orchestrator.graph.values import inputs_of
+from orchestrator.graph.values import inputs_of, op_of
 
 
 class SizeAtRunTime(Repair):
@@ -47,9 +47,31 @@ class CountedSelection(Repair):
         if node.op_type == "Compress":
             axis = setting(node, "axis")
             return w.Gather(w.Reshape(x, [-1]) if axis is None else x, _places(w, inputs_of(node)[1]), axis=axis or 0)
-        places, sizes = _places(w, x if x.dtype == BOOL else w.Not(w.Equal(x, 0))), w.sizes(x)
+        mask, sizes = x if x.dtype == BOOL else w.Not(w.Equal(x, 0)), w.sizes(x)
+        for scatter in _assignments(node):
+            if setting(scatter, "reduction", "none") == "none" and w.view.rank(scatter.inputs[0]) is not None:
+                _assign_by_mask(Writer(w.editor, w.view, scatter), scatter, mask)
+        places = _places(w, mask)
         rows = [w.Mod(w.Div(places, w.product(sizes[axis + 1 :])), size) for axis, size in enumerate(sizes)]
         return w.Concat(*(w.Unsqueeze(row, [0]) for row in rows), axis=0) if rows else cannot("its input has no axes")
+
+
+def _assignments(node: ir.Node) -> list[ir.Node]:
+    """The ScatterND nodes of `x[mask] = values`."""
+    turned = [user.outputs[0] for user, _ in node.outputs[0].uses() if op_of(user) == "Transpose"]
+    return [user for value in turned for user, index in value.uses() if op_of(user) == "ScatterND" and index == 1]
+
+
+def _assign_by_mask(w: Writer, scatter: ir.Node, mask: ir.Value) -> None:
+    """Each true place fetches its update. TensorRT fails on a scatter whose two counts it only learns at run time."""
+    data, _, updates = inputs_of(scatter)
+    rank, sizes = w.rank(mask), w.sizes(data)
+    gaps = [w.Sub(sizes[axis], w.size(mask, axis)) for axis in range(rank)]
+    ones = w.Reshape(w.Pad(w.cast(mask, ir.DataType.INT32), [*[0] * rank, *gaps]), [-1])
+    spare = w.Expand(w.value(0, data.dtype), [1, *sizes[rank:]])
+    fetched = w.Gather(w.Concat(spare, updates, axis=0), w.Mul(w.CumSum(ones, 0), ones))
+    chosen = w.shaped(w.Greater(ones, 0), [*sizes[:rank], *[1] * (len(sizes) - rank)])
+    w.finish([w.Where(chosen, w.shaped(fetched, sizes), data)])
 
 
 def _places(w: Writer, mask: ir.Value) -> ir.Value:

@@ -21,6 +21,8 @@ class ScatterReduction(Repair):
     def write(self, w: Writer, node: ir.Node) -> Results:
         data, indices, updates = inputs_of(node)
         kind, indices = setting(node, "reduction"), w.cast(indices, INT64)
+        if kind in (None, "none"):
+            cannot("")
         if node.op_type == "ScatterND":
             depth, sizes = w.fixed(indices, -1), w.sizes(data)
             rows = w.value(0)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx_ir as ir
 
 from orchestrator.graph.repairs.repair import Repair, Results, cannot
-from orchestrator.graph.repairs.writer import BOOL, Writer
+from orchestrator.graph.repairs.writer import BOOL, FLOAT, Writer
 from orchestrator.graph.support.view import operands, setting
 from orchestrator.graph.values import inputs_of, op_of
 
@@ -93,6 +93,21 @@ def _determinant(w: Writer, node: ir.Node) -> Results:
     return w.ReduceSum(w.Mul(w.ReduceProd(entries, [-1], keepdims=0), w.cast(signs, x.dtype)), [-1], keepdims=0)
 
 
+def _affine_grid(w: Writer, node: ir.Node) -> Results:
+    theta, size = inputs_of(node)
+    count = w.fixed(size, 0) - 2
+    sizes, points = [w.Gather(size, axis + 2) for axis in range(count)], []
+    for axis in reversed(range(count)):
+        steps, length = w.cast(w.count(sizes[axis]), FLOAT), w.cast(sizes[axis], FLOAT)
+        if setting(node, "align_corners"):
+            line = w.Sub(w.Div(w.Mul(steps, 2.0), w.Max(w.Sub(length, 1.0), 1.0)), 1.0)
+        else:
+            line = w.Sub(w.Div(w.Add(w.Mul(steps, 2.0), 1.0), length), 1.0)
+        points.append(w.Reshape(w.Expand(w.Reshape(line, [-1, *[1] * (count - 1 - axis)]), sizes), [-1, 1]))
+    table = w.cast(w.Concat(*points, w.Add(w.Mul(points[0], 0.0), 1.0), axis=1), theta.dtype)
+    return w.shaped(w.MatMul(table, w.Transpose(theta, perm=[0, 2, 1])), [w.size(theta, 0), *sizes, count])
+
+
 def _logical(w: Writer, node: ir.Node) -> Results:
     """Masks that were cast to integers, and the low bits of a number, are what models use these for."""
     bits = [value.producer() for value in inputs_of(node)]
@@ -137,6 +152,7 @@ _WRITERS: dict[str, Callable[[Writer, ir.Node], Results]] = {
     "Mod": _mod,
     "Pad": _pad,
     "Split": _split,
+    "AffineGrid": _affine_grid,
     "Det": _determinant,
     "MatMul": lambda w, node: w.Squeeze(w.MatMul(w.Unsqueeze(node.inputs[0], [0]), node.inputs[1]), [-2]),
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"), _logical),

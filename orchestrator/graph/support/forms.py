@@ -128,6 +128,11 @@ def _sliced_by_turn(node: ir.Node, _: View) -> bool:
     return False
 
 
+def _more_updates_than_places(node: ir.Node, view: View) -> bool:
+    places, updates = (view.size(node.inputs[index], setting(node, "axis", 0)) for index in (0, 2))
+    return places is not None and (updates or 0) > places
+
+
 def _is_float(value: ir.Value | None) -> bool:
     return value is not None and value.dtype is not None and value.dtype.is_floating_point()
 
@@ -164,6 +169,13 @@ FORMS = [
     Form("ScatterND", "a ScatterND with a reduction", _set("reduction", "none")),
     Form("ScatterElements", "a ScatterElements with a reduction", _set("reduction", "none"), Since((10, 0))),
     Form("ScatterElements", "a ScatterElements that averages", lambda n, _: setting(n, "reduction") == "mean"),
+    Form(
+        "ScatterElements",
+        "a ScatterElements with more updates than places, and no reduction",
+        _more_updates_than_places,
+        Since((8, 5)),
+        "The TorchScript exporter drops the sum from `index_add`. Export `scatter_add` instead, or use `dynamo=True`.",
+    ),
     Form("TopK", f"a TopK of more than {MOST_K:,} values", _large_k, fix=f"Ask for at most {MOST_K:,}."),
     Form("ArgMax ArgMin", "a search along a tensor of rank 1", lambda n, v: v.rank(n.inputs[0]) == 1),
     Form(

@@ -41,7 +41,7 @@ def test_a_killed_builder_is_explained_and_the_next_run_succeeds(project, number
             builder.resume()
         report = report_of(run)
     crash = finding(report, code)
-    assert outcome(report) == ("error", "none", 3)
+    assert outcome(report) == ("error", "emulation", 3)
     assert words in crash["message"]
     assert "Last layer seen" in crash["message"]
     assert crash["fix"]
@@ -58,7 +58,7 @@ def test_a_killed_builder_is_explained_and_the_next_run_succeeds(project, number
 
 def test_a_build_that_times_out_is_explained_and_the_next_run_succeeds(project):
     report = project.report("--set", "builder.timeout=0.01")
-    assert outcome(report) == ("error", "none", 3)
+    assert outcome(report) == ("error", "emulation", 3)
     assert "timed out after 0.01 s" in finding(report, "timeout")["message"]
     assert finding(report, "timeout")["message"].endswith(str(Path("artifacts/tiny/build.log")))
     assert (project.results / "build.log").exists()
@@ -66,7 +66,9 @@ def test_a_build_that_times_out_is_explained_and_the_next_run_succeeds(project):
 
 
 def test_a_node_that_cannot_be_built_is_named_and_precision_is_cleared(tmp_path):
-    report = Project(tmp_path, detector()).run()
+    project = Project(tmp_path, detector())
+    assert finding(project.run(), "unsupported-node")["nodes"] == ["node_picked"]
+    report = project.run("model.repair=false")
     assert report["exit_code"] == 3
     assert finding(report, "build-failed")["nodes"] == ["node_picked"]
     assert finding(report, "fp32-fails-too")

@@ -92,10 +92,12 @@ def test_proven_overrides_cannot_be_shown_by_emulation(tmp_path):
     assert (report["checks"][-1]["name"], report["checks"][-1]["status"]) == ("overrides.proven", "not-measured")
 
 
-def test_a_model_in_fp16_needs_a_reference_and_takes_a_model_or_outputs(tmp_path):
+def test_a_model_in_fp16_is_its_own_reference_or_takes_a_model_or_outputs(tmp_path):
     half, exact = linear("float16", batch=4)
     project = Project(tmp_path, half, target=ORIN, precision={"default": "as-is"})
-    assert project.run()["findings"][0]["code"] == "reference-required"
+    widened = project.run()
+    assert finding(widened, "reference-widened")
+    assert 0 < widened["outputs"]["y"]["max_abs"] < 0.02
     onnx.save(linear("float", batch=4)[0], tmp_path / "fp32.onnx")
     by_model = project.run("reference.model=fp32.onnx")
     for number in (2, 3):

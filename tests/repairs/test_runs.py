@@ -1,15 +1,18 @@
 """Repairs, refusals and profiles as a user meets them."""
 
 import numpy as np
+import onnx
 import pytest
 
 from orchestrator.commands.check import check
+from orchestrator.graph.prepare.normalise import prepare_file
 from orchestrator.pipeline.options import Options
 from orchestrator.pipeline.scheduler import Workspace
 from orchestrator.recipe.load import load_recipes
 from tests.e2e.project import Project, finding, outcome
 from tests.engine.support import noise
 from tests.graph.support import parse
+from tests.repairs.cases import Case
 
 XAVIER = {"gpu": "xavier-nx"}
 EMULATED = ("unverified", "emulation", 0)
@@ -160,10 +163,11 @@ def test_int8_kernels_are_kept_where_the_zero_point_allows(tmp_path, zero, kept)
     assert (finding(report, "int8-kernels-lost") is None) == kept
 
 
-def test_a_model_that_only_onnx_runtime_takes_is_used(tmp_path):
-    text = "(float[4,64] x) => (float[4,64] y) { y = Tanh(x) }"
-    model = parse(text)
-    model.graph.output[0].type.tensor_type.shape.dim[1].dim_value = 64
-    model.graph.node[0].attribute.add(name="__note", type=2, i=1)
-    model.graph.value_info.add(name="unused")
-    assert outcome(Project(tmp_path, model, target=XAVIER).run()) == EMULATED
+def test_a_model_that_onnx_runtime_takes_is_not_called_invalid(tmp_path):
+    """ONNX cannot know that this operator gives integers."""
+    case = Case("p = ms.MatMulInteger16(x, x) y = Add(p, one)", {"x": np.eye(2, dtype=np.int16)}, "int32 y")
+    case.weights["one"] = np.int32(1)
+    model = case.model()
+    model.graph.output[0].type.tensor_type.shape.dim.extend(model.graph.input[0].type.tensor_type.shape.dim)
+    onnx.save(model, tmp_path / "model.onnx")
+    assert [each.code for each in prepare_file(tmp_path / "model.onnx").facts.findings] == ["lenient-model"]

@@ -20,6 +20,7 @@ from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.options import Options
 from orchestrator.pipeline.plans import Graph, Sites
 from orchestrator.pipeline.scheduler import Scheduler, Workspace
+from orchestrator.pipeline.support import REFUSED
 from orchestrator.recipe.load import load_recipes
 from orchestrator.recipe.lock import LockedPlan
 from orchestrator.recipe.paths import resolve
@@ -88,9 +89,12 @@ class Cases:
         builder |= (
             {"plugins": [str(resolve(base, name)) for name in builder["plugins"]]} if "plugins" in builder else {}
         )
+        # The parts are repaired already. What the table refuses has to reach TensorRT, to fail there as the whole did.
+        refused = any(each.code == REFUSED for each in self._whole.inputs.models.repairing.result.findings)
+        as_it_is = {"repair": False} if refused or not recipe.model.repair else {}
         sections = {
             "version": 1,
-            "model": {"path": MODEL_FILE, **self._ranges(model)},
+            "model": {"path": MODEL_FILE, **self._ranges(model), **as_it_is},
             "target": recipe.target.model_dump(exclude_defaults=True),
             "precision": precision,
             "builder": builder,

@@ -12,7 +12,6 @@ from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Done, Pending
 from orchestrator.pipeline.stages import search
-from orchestrator.recipe.acceptance import Acceptance
 from orchestrator.recipe.lock import LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
@@ -122,7 +121,7 @@ class Tuner:
                 runtime=runner.runtime, device=runner.host.device, builder=builder, profiles=self._inputs.profiles
             )
         settings, last = recipe.precision, last.without_gains() if last else LockedPlan()
-        aims = recipe.acceptance if context.setup.on_target else Acceptance()  # Another GPU's times are not judged.
+        aims = recipe.acceptance if context.setup.on_target else None  # Another GPU's times are not judged.
         params = search.Params(
             precision=space.settings,
             thresholds=self._inputs.gates,
@@ -132,8 +131,8 @@ class Tuner:
             last=last,
             engines=engines,
             dataset=self._inputs.dataset.gates,
-            max_latency_ms=aims.max_latency_ms,
-            min_speedup=aims.min_speedup,
+            max_latency_ms=aims.max_latency_ms if aims else None,
+            min_speedup=aims.min_speedup if aims else None,
         )
         task = search.task(params, files, self._inputs.metrics.base)
         return self._scheduler.run(

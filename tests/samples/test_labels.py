@@ -102,6 +102,12 @@ def test_what_cannot_be_read_is_named(tmp_path, content, words):
         table(tmp_path, content)
 
 
+@pytest.mark.parametrize("blank", ["null", "NaN", "Infinity"])
+def test_json_without_a_value_is_no_label(tmp_path, blank):
+    with pytest.raises(InputError, match=r"no label for 007\.png"):
+        table(tmp_path, f'{{"007": {blank}, "b é": 0}}', "l.json")
+
+
 def test_one_row_never_serves_two_samples(tmp_path):
     with pytest.raises(InputError, match=r"could mean both a/1\.png and b/1\.png"):
         table(tmp_path, "1.png,0\n", samples=["a/1.png", "b/1.png"])

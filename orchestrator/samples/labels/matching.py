@@ -1,5 +1,6 @@
 """Finds the row of labels that belongs to each sample, however the row spells the sample's name."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -27,9 +28,7 @@ def match_rows(samples: Sequence[str], folder: str, rows: Sequence[Row], origin:
     """One for each sample. The samples' names start from `folder`."""
     finder = _Finder(rows, folder)
     found = [finder.row_of(sample) for sample in samples]
-    if missing := [
-        sample for sample, row in zip(samples, found, strict=True) if row is None or row.label in ("", None)
-    ]:
+    if missing := [sample for sample, row in zip(samples, found, strict=True) if row is None or _is_blank(row.label)]:
         raise InputError(
             f"{origin} has no label for {listing(missing)} ({len(missing):,} of {len(samples):,} samples).",
             f"Add it, or leave the sample out. Labels go by the sample's file name; these are for "
@@ -60,7 +59,7 @@ class _Finder:
             for parent in dict.fromkeys([*ours[-1:], ""]):
                 named = index.get((parent, spell(name)), [])
                 fitting = [row for theirs, row in named if all(map(str.__eq__, theirs[::-1], ours[::-1]))]
-                if other := next((row for row in fitting if row.label != fitting[0].label), None):
+                if other := next((row for row in fitting[1:] if row.label != fitting[0].label), None):
                     message = f"{sample} has two labels: at {fitting[0].place} and at {other.place}."
                     raise InputError(message, "Remove the wrong one.")
                 if fitting:
@@ -76,6 +75,10 @@ class _Finder:
                 theirs = [part.casefold() for part in folders]
                 index[theirs[-1] if theirs else "", spell(name)].append((theirs, row))
         return self._indexes[spell]
+
+
+def _is_blank(label: object) -> bool:
+    return label in ("", None) or (isinstance(label, float) and not math.isfinite(label))
 
 
 def _parts(name: str) -> list[str]:

@@ -108,16 +108,18 @@ class Plan(Record):
         return pinned
 
     def summary(self, mode: str) -> PlanSummary:
-        groups: dict[tuple[Precision, str], list[str]] = defaultdict(list)
+        groups: dict[tuple[Precision, str, Origin], list[str]] = defaultdict(list)
         for name, choice in self.nodes.items():
             if choice.origin == "override" or choice.precision not in (self.policy.default, self.policy.base):
-                groups[choice.precision, choice.reason].append(name)
+                groups[choice.precision, choice.reason, choice.origin].append(name)
         return PlanSummary(
             mode=mode,
             default=self.policy.default,
             lowering="layer-constraints" if self.policy.weak else "typed-graph",
             nodes=Counter(map(_counted, self.nodes.values())),
             heavy_nodes=Counter(_counted(choice) for choice in self.nodes.values() if choice.heavy),
-            groups=[PlanGroup(precision=key[0], reason=key[1], nodes=nodes) for key, nodes in groups.items()],
+            groups=[
+                PlanGroup(precision=key[0], reason=key[1], origin=key[2], nodes=nodes) for key, nodes in groups.items()
+            ],
             fused_layernorms=len(set(self.fused.values())),
         )

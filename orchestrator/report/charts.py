@@ -14,6 +14,10 @@ _FP16_LIMITS = {"FP16 largest: 65504": 65504.0, "FP16 smallest normal: 6.1e-05":
 _OWN_RANGE = {"bf16": ", which has FP32's range", "int8": ", scaled to fit", "fp8": ", scaled to fit"}
 _MOST_POINTS = 600
 _MOST_BARS = 48
+_LETTER, _LINE, _WIDTH = 6.5, 12, 960
+
+_Box = tuple[float, float, float, float]
+"""Left, top, right and bottom."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class Mark(NamedTuple):
     width: float = 0
     label: str = ""
     radius: float = 2.6
+    label_at: tuple[float, float] = (0, 0)
+    """Where its baseline starts."""
 
 
 @dataclass
@@ -133,7 +139,7 @@ def candidates(tried: Sequence[Candidate]) -> Chart | None:
     x = Axis(min(costs) - margin if min(costs) >= margin else -margin / 3, max(costs) + margin, 64, 944)
     y = Axis(min(ratios) / 1.6, max(ratios) * 1.6, 230, 12, log=True)
     marks = [
-        Mark(x(cost), y(ratio), _result(one), f"{one.label} ({EVIDENCE[one.evidence]})", 0, str(index), 6)
+        Mark(x(cost), y(ratio), _result(one), f"{index}: {one.label} ({EVIDENCE[one.evidence]})", 0, str(index), 6)
         for index, one, cost, ratio in points
     ]
     title = "latency (ms)" if timed else "nodes raised (nothing was timed)"
@@ -142,7 +148,7 @@ def candidates(tried: Sequence[Candidate]) -> Chart | None:
 
 
 def _labelled(marks: list[Mark]) -> list[Mark]:
-    """Dots that touch share one label, beside the rightmost of them. The chosen dot is drawn last."""
+    """Dots that touch share one label, which is left out where no side has room. The chosen dot is drawn last."""
     crowds: list[list[Mark]] = []
     for mark in marks:
         near = (crowd for crowd in crowds if abs(crowd[0].x - mark.x) < 20 and abs(crowd[0].y - mark.y) < 11)
@@ -150,8 +156,27 @@ def _labelled(marks: list[Mark]) -> list[Mark]:
             crowd.append(mark)
         else:
             crowds.append([mark])
-    labels = {max(crowd, key=lambda mark: mark.x): listing([mark.label for mark in crowd], 4) for crowd in crowds}
-    return [mark._replace(label=labels.get(mark, "")) for mark in sorted(marks, key=lambda m: m.style == "chosen")]
+    taken = [(mark.x - mark.radius, mark.y - mark.radius, mark.x + mark.radius, mark.y + mark.radius) for mark in marks]
+    labelled = {}
+    for crowd in sorted(crowds, key=lambda crowd: all(mark.style != "chosen" for mark in crowd)):
+        text, last = listing([mark.label for mark in crowd], 4), max(crowd, key=lambda mark: mark.x)
+        if box := next((box for box in _sides(crowd, len(text) * _LETTER) if _is_free(box, taken)), None):
+            taken.append(box)
+            labelled[last] = last._replace(label=text, label_at=(round(box[0], 1), round(box[3] - 2, 1)))
+    return [labelled.get(mark, mark._replace(label="")) for mark in sorted(marks, key=lambda m: m.style == "chosen")]
+
+
+def _sides(crowd: list[Mark], width: float) -> list[_Box]:
+    xs, ys = [mark.x for mark in crowd], [mark.y for mark in crowd]
+    x, y, gap = (min(xs) + max(xs) - width) / 2, (min(ys) + max(ys) - _LINE) / 2, crowd[0].radius + 3
+    corners = [(max(xs) + gap, y), (min(xs) - gap - width, y), (x, min(ys) - gap - _LINE), (x, max(ys) + gap)]
+    return [(left, top, left + width, top + _LINE) for left, top in corners]
+
+
+def _is_free(box: _Box, taken: list[_Box]) -> bool:
+    left, top, right, bottom = box
+    apart = all(right <= other[0] or bottom <= other[1] or left >= other[2] or top >= other[3] for other in taken)
+    return apart and left >= 0 and top >= 0 and right <= _WIDTH
 
 
 def _result(candidate: Candidate) -> str:

@@ -6,13 +6,14 @@ from collections.abc import Callable
 
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Report
-from orchestrator.report import scores, tables, wording
+from orchestrator.report import scores, speed, tables, wording
 from orchestrator.report.tables import Facts, Table
 from orchestrator.report.wording import printable, printable_lines, shorten
 
 # A pull request comment holds 65,536 characters.
 _MOST_ROWS = 40
 _MOST_FINDINGS = 15
+_MOST_KERNELS = 10
 _MOST_CHARACTERS = 1000
 _MARKS = {"good": "\N{WHITE HEAVY CHECK MARK} ", "bad": "\N{CROSS MARK} ", "warn": "\N{WARNING SIGN}\ufe0f "}
 # An underscore inside a word is no markup, and check names are full of them.
@@ -37,9 +38,11 @@ def render(report: Report) -> str:
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
         f"And {len(findings) - _MOST_FINDINGS} more in report.json." if len(findings) > _MOST_FINDINGS else "",
         _section("Overrides to paste under `precision:`", _fenced(overrides)),
+        _section("Rewrites", _table(speed.rewrites(report))),
         _section("Repairs", _table(tables.repairs(report))),
         _folded("Best and worst case", _table(tables.extremes(report))),
         _folded("Audit of overrides", _table(tables.overrides(report))),
+        _folded("Where the time goes", _table(speed.slowest(report, _MOST_KERNELS))),
         _folded("Candidates tried", _table(tables.candidates(report))),
         _folded("Versions and hashes", _facts(tables.toolchain_facts(report) + hashes)),
     ]

@@ -145,12 +145,22 @@ def overall_facts(report: Report) -> Facts:
             "Latency": _latency(report.latency_ms),
             "FP32 engine": report.fp32_latency_ms and _latency(report.fp32_latency_ms),
             "Speed-up": gain and f"{gain:.2f}x over the FP32 engine",
+            **dict(_against_plain(report)),
             "Engine size": report.engine_bytes and size(report.engine_bytes),
             "Device memory": report.device_memory_bytes and size(report.device_memory_bytes),
             **dict(plan_facts(report)[:3] if plan else []),
             "Kernels": audit and _shares(audit.kernel_share),
         }
     )
+
+
+def _against_plain(report: Report) -> Facts:
+    plan = report.plan
+    if plan is None or not plan.speedup:
+        return []
+    return [
+        (f"Plain {plan.default.upper()}", f"this plan ran {plan.speedup:.2f}x as fast, timed in turns by the search")
+    ]
 
 
 def plan_facts(report: Report) -> Facts:
@@ -178,6 +188,7 @@ def timing_facts(report: Report) -> Facts:
         {
             "Latency": _latency(latency),
             "FP32 engine": report.fp32_latency_ms and _latency(report.fp32_latency_ms),
+            **dict(_against_plain(report)),
             "Throughput": latency.throughput_per_s and f"{number(latency.throughput_per_s)} inferences a second",
             "Copies": (latency.copy_in or latency.copy_out) and copies,
             "Shapes": ", ".join(f"{name} {shape}" for name, shape in latency.shapes.items()),

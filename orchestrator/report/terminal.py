@@ -11,13 +11,14 @@ from rich.text import Text
 
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.report import Report
-from orchestrator.report import scores, tables, wording
+from orchestrator.report import scores, speed, tables, wording
 from orchestrator.report.tables import Facts, Table
 from orchestrator.report.wording import TONES, printable, printable_lines
 
 _STYLES = {"good": "green", "bad": "red", "warn": "yellow"}
 _MOST_NODES = 20
 _MOST_RULES = 40
+_MOST_KERNELS = 3
 
 
 def summary(report: Report) -> Text:
@@ -41,6 +42,8 @@ def summary(report: Report) -> Text:
         table(scores.steps(report).first(_MOST_NODES), "Error by step"),
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
         _facts(tables.overall_facts(report)),
+        table(speed.rewrites(report)),
+        table(speed.slowest(report, _MOST_KERNELS)),
         table(tables.overrides(report)),
         _facts([("Repaired", f"{listing(each.nodes, 3)}: {each.reason} {each.change}") for each in report.repairs]),
         *_findings(report),

@@ -9,11 +9,12 @@ from markupsafe import Markup
 
 from orchestrator.core.measurements import NodeAudit, Pictures
 from orchestrator.core.report import Report
-from orchestrator.report import charts, scores, tables, wording
+from orchestrator.report import charts, scores, speed, tables, wording
 
 # In characters. With the limits in the template, these keep the page of any model under 2 MB.
 _PLAN_BUDGET = 900_000
 _PICTURE_BUDGET = 600_000
+_RANKS = {"search": 0, "override": 1}
 
 
 class _Group(NamedTuple):
@@ -43,6 +44,7 @@ def render(report: Report) -> str:
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         charts=charts,
         scores=scores,
+        speed=speed,
         tables=tables,
         wording=wording,
     )
@@ -63,12 +65,15 @@ def _pictures(report: Report) -> dict[str, Pictures]:
 
 
 def _plan_groups(report: Report) -> tuple[list[_Group], int]:
-    """The plan's groups with each node's audit, violations first, and how many nodes there was no room for."""
+    """The plan's groups with each node's audit, and how many nodes there was no room for.
+
+    Violations come first, and then what was chosen, before what merely follows from it.
+    """
     audits = {node.node: node for rule in (report.audit.overrides if report.audit else []) for node in rule.nodes}
     violated = {name for name, audit in audits.items() if audit.status == "violated"}
     planned = report.plan.groups if report.plan else []
     groups, room, unlisted = [], _PLAN_BUDGET, 0
-    for group in sorted(planned, key=lambda group: violated.isdisjoint(group.nodes)):
+    for group in sorted(planned, key=lambda group: (violated.isdisjoint(group.nodes), _RANKS.get(group.origin, 2))):
         room -= len(group.reason) + 120
         nodes = []
         for name in sorted(group.nodes, key=lambda name: name not in violated):

@@ -19,6 +19,7 @@ from orchestrator.core.report import (
     StageRecord,
     TensorRange,
     Toolchain,
+    UsedRewrite,
 )
 from orchestrator.core.tensors import Interface, TensorSpec
 from orchestrator.recipe.acceptance import Acceptance
@@ -71,6 +72,8 @@ def example(text="flow", noise=0.01, nodes=("/attn/MatMul", "/attn/Div", "/head/
             lowering="typed-graph",
             nodes={"fp16": 90, "fp32": len(nodes)},
             heavy_nodes={"fp16": 9, "fp32": 1},
+            rewrites={text: UsedRewrite(sites=nodes[:2], gain=1.125, approximates=True)},
+            speedup=1.254,
             groups=[
                 PlanGroup(precision="fp32", reason="leaves the range", nodes=nodes[:2]),
                 PlanGroup(precision="fp32", reason=f"rule {text}", nodes=nodes[2:]),

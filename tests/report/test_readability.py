@@ -1,9 +1,14 @@
+import itertools
+import random
+
 import pytest
 
 from orchestrator.core.findings import Finding
-from orchestrator.core.report import Candidate, Diagnosis, NodeError
+from orchestrator.core.report import Candidate, Diagnosis, NodeError, PlanGroup
 from orchestrator.report import charts, markdown, tables, terminal, webpage, wording
 from tests.report.examples import BARE_ERROR, example
+
+ORIGINS = ("neighbours", "override", "search")
 
 
 def with_fix(fix):
@@ -49,3 +54,33 @@ def test_candidates_at_one_spot_share_a_label():
         for raised, ratio in [(0, 1.5), (160, 0.001), (0, 1.5), (1, 1.5)]
     ]
     assert [mark.label for mark in charts.candidates(tried).marks] == ["", "2", "", "1, 3, 4"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_label_of_the_candidate_chart_covers_another_or_a_dot(seed):
+    rng = random.Random(seed)
+    points = [(1.0, 3.0), *((rng.uniform(0.5, 0.56), rng.uniform(0.6, 0.9)) for _ in range(20))]
+    tried = [
+        Candidate(label="try", evidence="engine", raised_nodes=0, error_ratio=ratio, passed=True, latency_ms=ms)
+        for ms, ratio in points
+    ]
+    marks = charts.candidates(tried).marks
+    texts = [(*mark.label_at, 6 * len(mark.label)) for mark in marks if mark.label]
+    assert len(texts) > 2
+    for (x, y, width), (other_x, other_y, other_width) in itertools.combinations(texts, 2):
+        assert abs(y - other_y) >= 11 or x + width <= other_x or other_x + other_width <= x
+    assert not any(x < mark.x < x + width and y - 10 < mark.y < y for x, y, width in texts for mark in marks)
+
+
+@pytest.mark.parametrize("render", [markdown.render, webpage.render, lambda report: terminal.summary(report).plain])
+def test_every_form_tells_the_gain_its_source_and_the_slowest_nodes(render):
+    report = example()
+    shown = render(report.model_copy(update={"findings": [], "diagnosis": None}))
+    assert all(text in shown for text in ("Plain FP16", "1.25x", "1.12x", "approximates", "lowest"))
+
+
+def test_the_plan_list_opens_with_what_the_search_chose():
+    report = example()
+    groups = [PlanGroup(precision="fp32", reason=f"by {each}", nodes=[each], origin=each) for each in ORIGINS]
+    page = webpage.render(report.model_copy(update={"plan": report.plan.model_copy(update={"groups": groups})}))
+    assert sorted(ORIGINS, key=lambda each: page.index(f"by {each}")) == ["search", "override", "neighbours"]

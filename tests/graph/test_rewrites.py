@@ -1,6 +1,9 @@
 """Every entry of the catalogue, on its own example, and what all of them share."""
 
+import random
+
 import numpy as np
+import onnxruntime
 import pytest
 
 from orchestrator.graph.precision.selectors import Selection
@@ -9,7 +12,8 @@ from orchestrator.graph.rewrites.rewrite import NodeRewrite
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.lock_form import pack, unpack
 from orchestrator.search.offers import Offers
-from tests.graph.rewriting import feed_for, parse, results, space_of
+from tests.graph import random_sites
+from tests.graph.rewriting import feed_for, parse, results, space_of, typed
 
 
 @pytest.mark.parametrize(("default", "tolerance"), [("fp32", 2e-5), ("fp16", 2e-2)])
@@ -22,6 +26,24 @@ def test_a_rewrite_changes_its_example_and_not_the_result(tmp_path, name, defaul
     (before, expected), (after, actual) = (results(space, rewrites, feeds) for rewrites in ({}, candidate.rewrites))
     assert before != after
     np.testing.assert_allclose(actual, expected, atol=max(tolerance, 2e-3 * CATALOGUE[name].approximates))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("name", CATALOGUE)
+def test_a_rewrite_keeps_the_result_at_odd_sizes_and_for_every_shape(tmp_path, name, dynamic):
+    for seed in range(8):
+        graph = random_sites.Graph(rng := random.Random(seed), dynamic)
+        text = graph.text(getattr(random_sites, name)(graph))
+        model = parse(text, graph.opset, seed)
+        sizes = [{axis: rng.randint(*span) for axis, span in graph.ranges.items()} for _ in range(1 + 3 * dynamic)]
+        feeds = [feed_for(model, seed, **each) for each in sizes]
+        space = space_of(model, tmp_path / str(seed), default="fp32")
+        session = onnxruntime.InferenceSession(parse(text, graph.opset, seed).SerializeToString())
+        operators, actual = results(space, {name: ["*"]}, feeds)
+        assert operators != [node.op_type for node in typed(space, {}).graph], text
+        for feed, ours in zip(feeds, actual, strict=True):
+            expected, slack = session.run(None, feed)[0], 6e-5 * CATALOGUE[name].approximates
+            np.testing.assert_allclose(ours, expected, rtol=1e-4, atol=3e-5 + slack, err_msg=text, strict=True)
 
 
 class Squared(NodeRewrite):

@@ -1,0 +1,239 @@
+"""For each rewrite, random graphs with a site: ONNX text, and the sizes that its named dimensions may take."""
+
+import math
+
+
+def dims(*sizes):
+    return f"float[{','.join(map(str, sizes))}]"
+
+
+def some(rng, *sizes):
+    return [rng.randint(low, high) for low, high in sizes]
+
+
+class Graph:
+    """Collects inputs, constants and nodes. The result is `y`."""
+
+    def __init__(self, rng, dynamic):
+        self.rng, self.dynamic, self.ranges = rng, dynamic, {}
+        self.inputs, self.constants, self.nodes, self.opset = [], [], [], rng.choice([13, 17, 18])
+        self.batch = self.size("n", 1, 3)
+
+    def size(self, name, low, high):
+        if not self.dynamic:
+            return self.rng.randint(low, high)
+        self.ranges[name] = low, high
+        return name
+
+    def input(self, name, *sizes):
+        self.inputs.append(f"{dims(*sizes)} {name}")
+        return name
+
+    def ints(self, name, *numbers):
+        self.constants.append(f"int64[{len(numbers)}] {name} = {{{', '.join(map(str, numbers))}}}")
+        return name
+
+    def number(self, name, value, kind="float"):
+        self.constants.append(f"{kind} {name} = {{{value}}}")
+        return name
+
+    def add(self, *nodes):
+        self.nodes += nodes
+
+    def image(self, channels, *least):
+        sizes = [self.size(axis, low, low + 9) for axis, low in zip("hw", least, strict=False)]
+        return self.input("x", self.batch, channels, *sizes)
+
+    def conv(self, source, result, shape, op="Conv", **attributes):
+        outputs = shape[1] if op == "ConvTranspose" else shape[0]
+        bias = f", {self.input(f'wb{result}', outputs)}" if self.rng.random() < 0.7 else ""
+        given = f"<{', '.join(f'{key} = {value}' for key, value in attributes.items())}>" if attributes else ""
+        self.add(f"{result} = {op}{given}({source}, {self.input(f'w{result}', *shape)}{bias})")
+
+    def text(self, rank):
+        constants = f"<{', '.join(self.constants)}>" if self.constants else ""
+        return f"({', '.join(self.inputs)}) => ({dims(*'?' * rank)} y) {constants} {{ {'  '.join(self.nodes)} }}"
+
+
+def patch_conv(g):
+    channels, outputs, *kernel = some(g.rng, (1, 9), (1, 7), (2, 5), (1, 5))
+    g.conv(g.image(channels, *kernel), "y", [outputs, channels, *kernel], strides=kernel)
+    return 4
+
+
+def patch_deconv(g):
+    channels, outputs, *kernel = some(g.rng, (1, 9), (1, 7), (1, 4), (1, 4))
+    g.conv(g.image(channels, 1, 1), "y", [channels, outputs, *kernel], "ConvTranspose", strides=kernel)
+    return 4
+
+
+def stem_conv(g):
+    channels, outputs, *strides = some(g.rng, (1, 4), (1, 7), (2, 4), (2, 4))
+    kernel, pads = [stride + g.rng.randint(1, 5) for stride in strides], some(g.rng, *[(0, 4)] * 4)
+    g.conv(g.image(channels, *kernel), "y", [outputs, channels, *kernel], strides=strides, pads=pads)
+    return 4
+
+
+def pixel_conv(g):
+    channels, outputs, rank = some(g.rng, (1, 9), (1, 7), (1, 2))
+    g.add(f"mean = GlobalAveragePool({g.image(channels, *[1] * rank)})")
+    g.conv("mean", "y", [outputs, channels, *[1] * rank])
+    return 2 + rank
+
+
+def long_conv(g):
+    groups, channels, outputs, taps, *pads = some(g.rng, (2, 3), (1, 4), (1, 4), (16, 23), (0, 12), (0, 12))
+    g.conv(g.image(groups * channels, taps), "y", [groups * outputs, channels, taps], group=groups, pads=pads)
+    return 3
+
+
+def dilated_conv(g):
+    channels, outputs, *kernel = some(g.rng, (1, 5), (1, 4), (2, 3), (1, 3))
+    gaps, pads = some(g.rng, (6, 8), (1, 8)), some(g.rng, *[(0, 8)] * 4)
+    least = [max((kernel[at] - 1) * gaps[at] + 1 - pads[at] - pads[at + 2], 1) for at in (0, 1)]
+    g.conv(g.image(channels, *least), "y", [outputs, channels, *kernel], dilations=gaps, pads=pads)
+    return 4
+
+
+def merge_convs(g):
+    groups, width, outputs, *kernel = some(g.rng, (1, 3), (1, 4), (1, 4), (1, 5), (1, 5))
+    settings = {"group": groups * width, "strides": some(g.rng, (1, 2), (1, 2)), "pads": some(g.rng, *[(0, 2)] * 4)}
+    g.conv(g.image(groups * width, *kernel), "spread", [groups * width, 1, *kernel], **settings)
+    g.conv("spread", "y", [groups * outputs, width, 1, 1], group=groups)
+    return 4
+
+
+def narrow_pool(g):
+    op, kernel = g.rng.choice(["AveragePool", "MaxPool"]), some(g.rng, (2, 4), (1, 4))[: g.rng.randint(1, 2)]
+    g.add(f"y = {op}<kernel_shape = {kernel}, strides = {kernel}>({g.image(g.rng.randint(1, 4), *kernel)})")
+    return 2 + len(kernel)
+
+
+def fold_scale_shift(g):
+    groups, width, outputs = some(g.rng, (1, 2), (1, 3), (1, 3))
+    outputs, steps = groups * outputs, g.rng.randint(1, 3)
+    g.conv(g.image(groups * width, 3, 3), "s0", [outputs, width, 3, 2], group=groups, pads=some(g.rng, *[(0, 2)] * 4))
+    for step in range(steps):
+        result, op = f"s{step + 1}" if step + 1 < steps else "y", g.rng.choice(["Mul", "Add", "BatchNormalization"])
+        if op == "BatchNormalization":
+            operands = [f"s{step}", *(g.input(f"{name}{step}", outputs) for name in ("wg", "wt", "wm", "wp"))]
+        else:
+            shape = g.rng.choice([[1], [outputs, 1, 1], [1, outputs, 1, 1]])
+            operands = g.rng.sample([f"s{step}", g.input(f"wk{step}", *shape)], 2)
+        g.add(f"{result} = {op}({', '.join(operands)})")
+    return 4
+
+
+def conv_before_resize(g):
+    channels, outputs = some(g.rng, (1, 5), (1, 5))
+    mode, rule = g.rng.choice(["nearest", "linear", "cubic"]), g.rng.choice(["half_pixel", "align_corners"])
+    resize, image = f'Resize<mode = "{mode}", coordinate_transformation_mode = "{rule}">', g.image(channels, 2, 2)
+    if g.rng.random() < 0.5:
+        g.constants.append("float[4] scales = {1, 1, 2, 3}")
+        g.add(f"both = {resize}({image}, , scales)")
+    else:
+        other = g.input("z", g.batch, 2, g.size("tall", 3, 20), g.size("wide", 3, 20))
+        g.add(f"from = Shape({image})", f"lead = Slice(from, {g.ints('zero', 0)}, {g.ints('two', 2)})")
+        g.add(f"to = Shape({other})", f"area = Slice(to, two, {g.ints('four', 4)})")
+        g.add("target = Concat<axis = 0>(lead, area)", f"large = {resize}({image}, , , target)")
+        g.add(f"both = Concat<axis = 1>({other}, large)")
+        channels += 2
+    g.conv("both", "y", [outputs, channels, 1, 1])
+    return 4
+
+
+def gelu_tanh(g):
+    g.add(f"v = Mul({g.image(3, 5)}, {g.number('gain', g.rng.choice([0.5, 3, 30]))})")
+    one, half, form = g.number("one", 1), g.number("half", 0.5), g.rng.randrange(4)
+    if form == 3:
+        g.opset = 20
+        g.add("y = Gelu(v)")
+        return 3
+    op, number = g.rng.choice([("Div", math.sqrt(2)), ("Mul", math.sqrt(0.5))])
+    g.add(f"s = {op}(v, {g.number('root', number)})", "e = Erf(s)", f"gate = Add(e, {one})")
+    first, second, third = [("v", "gate", half), ("v", half, "gate"), (half, "gate", "v")][form]
+    g.add(f"part = Mul({first}, {second})", f"y = Mul({third}, part)")
+    return 3
+
+
+def bias_free_qkv(g):
+    heads, width, hidden = some(g.rng, (1, 3), (1, 5), (2, 11))
+    g.opset, rows = 17, g.input("x", g.size("n", 1, 3), g.size("t", 1, 9), hidden)
+    shift = f", {g.input('ws', hidden)}" if g.rng.random() < 0.7 else ""
+    g.add(f"normal = LayerNormalization({rows}, {g.input('wg', hidden)}{shift})")
+
+    def project(name, size):
+        matrix, bias = g.input(f"w{name}", hidden, size), g.input(f"wb{name}", size)
+        g.add(f"{name}0 = MatMul(normal, {matrix})", f"{name}1 = Add({bias}, {name}0)")
+
+    if g.rng.random() < 0.5:
+        project("a", 3 * heads * width)
+        g.add(f"a2 = Reshape(a1, {g.ints('split', 0, 0, 3, heads, width)})")
+        g.add("stack = Transpose<perm = [2, 0, 3, 1, 4]>(a2)")
+        g.add(*(f"{name} = Gather(stack, {g.number(f'at{at}', at, 'int64')})" for at, name in enumerate("qkv")))
+    else:
+        split = g.ints("split", 0, 0, heads, width)
+        for name in "qkv":
+            project(name, heads * width)
+            g.add(f"{name}2 = Mul({name}1, {g.number(f'by{name}', 0.5)})", f"{name}3 = Reshape({name}2, {split})")
+            g.add(f"{name} = Transpose<perm = [0, 2, 1, 3]>({name}3)")
+    g.add("keys = Transpose<perm = [0, 1, 3, 2]>(k)")
+    g.add("scores = MatMul(q, keys)", "shares = Softmax<axis = -1>(scores)", "mixed = MatMul(shares, v)")
+    g.add("tokens = Transpose<perm = [0, 2, 1, 3]>(mixed)", f"flat = Reshape(tokens, {g.ints('rows', 0, 0, -1)})")
+    g.add("y = Concat<axis = -1>(flat, normal)")
+    return 3
+
+
+def lean_attention(g):
+    heads, width = some(g.rng, (1, 3), (1, 5))
+    batch, asking, asked = g.size("n", 1, 3), g.size("t", 1, 7), g.size("s", 1, 7)
+    for name, tokens in (("q", asking), ("k", asked), ("v", asked)):
+        g.input(name, batch, heads, tokens, width)
+    g.add("keys = Transpose<perm = [0, 1, 3, 2]>(k)", f"left = Mul(q, {g.number('root', 0.7)})")
+    g.add(f"right = {g.rng.choice(['Mul', 'Div'])}(keys, root)", "scores = MatMul(left, right)")
+    g.add(f"seen = Greater({g.input('m', batch, 1, 1, asked)}, {g.number('zero', 0)})")
+    g.add(f"all = Shape({g.input('like', batch, 1, asking, asked)})")
+    g.add("spread = Expand(seen, all)", f"mask = Where(spread, zero, {g.number('far', -30)})")
+    g.add("masked = Add(scores, mask)", "shares = Softmax<axis = -1>(masked)", "y = MatMul(shares, v)")
+    return 4
+
+
+def align_products(g):
+    lead, tokens = [g.size("n", 1, 3), 2][: g.rng.randint(0, 2)], g.size("t", 1, 9)
+    depth, columns = g.rng.randint(1, 9), g.rng.choice([1, 5, 9, 17])
+    g.add(f"summary = MatMul({g.input('k', *lead, depth, tokens)}, {g.input('v', *lead, tokens, columns)})")
+    g.add(f"y = MatMul({g.input('q', *lead, tokens, depth)}, summary)")
+    return len(lead) + 2
+
+
+def fold_constants(g):
+    image = g.image(g.rng.randint(1, 5), 1, 1)
+    g.add(f"active = Tanh({image})", "size = Shape(active)", "same = Reshape(active, size)")
+    g.add(f"channels = Gather(size, {g.number('one', 1, 'int64')})", "count = Cast<to = 1>(channels)")
+    g.add("root = Sqrt(count)", "scaled = Div(same, root)", f"rows = Gather(size, {g.number('two', 2, 'int64')})")
+    g.add("height = Cast<to = 1>(rows)", "y = Mul(scaled, height)")
+    return 4
+
+
+def spell_layernorm(g):
+    g.opset = 17
+    g.add(f"mean = ReduceMean<axes = [-1]>({g.input('r', g.size('n', 1, 3), 7)})", "centred = Sub(r, mean)")
+    g.add(f"square = Pow(centred, {g.number('two', 2)})", "variance = ReduceMean<axes = [-1]>(square)")
+    g.add(f"padded = Add(variance, {g.number('tiny', 0.001)})", "root = Sqrt(padded)", "y = Div(centred, root)")
+    return 2
+
+
+def unroll_matmul(g):
+    depth, lead = g.size("d", 1, 9), [g.size("n", 1, 3)][: g.rng.randint(0, 1)]
+    g.add(f"y = MatMul({g.input('a', 2, 1, g.size('r', 1, 4), depth)}, {g.input('b', *lead, depth, 5)})")
+    return 4
+
+
+def gridsample_barrier(g):
+    g.opset, image = 17, g.image(g.rng.randint(1, 5), 2, 2)
+    grid = g.input("grid", g.batch, g.size("tall", 1, 9), 3, 2)
+    g.add(f"features = Tanh({image})", f"y = GridSample(features, {grid})")
+    return 4
+
+
+pixel_conv_matmul = pixel_conv_sum = pixel_conv

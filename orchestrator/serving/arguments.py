@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from orchestrator.serving.outputs import GpuArray, download
 
 # What the model took, before the plan or TensorRT 8 narrowed its input.
 _WIDER = {"float16": "float32", "bfloat16": "float32", "float8_e4m3fn": "float32", "int32": "int64"}
+_TORCH = ""
+"""In place of an input's name: all of PyTorch's tensors are written by its current stream."""
 
 
 class Arguments:
@@ -25,6 +28,7 @@ class Arguments:
         self._gpu, self._inputs = gpu, inputs
         self.names = {name[2:] if name[:2] == "__" and name[2:] in outputs else name: name for name in inputs.names}
         """The engine's for each of the model's. TensorRT renames an input that is also an output."""
+        self._slots = [(label, name, inputs.types[name]) for label, name in self.names.items()]
         self._fitting: dict[str, tuple[int, ...]] = {}
 
     def feed(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -33,16 +37,19 @@ class Arguments:
             raise self._wrong_names(given)
         feed: dict[str, Any] = {}
         streams: dict[str, int] = {}
+        view: Any
         on_gpu = False
-        for label, name in self.names.items():
-            value, wanted = given[label], self._inputs.types[name]
-            view = None if type(value) is np.ndarray else self._on_gpu(label, value, streams)
-            if view is not None and view.dtype != wanted:
+        for label, name, wanted in self._slots:
+            value = given[label]
+            if (view := self._on_gpu(label, value, streams)) is None:
+                view = _on_host(label, value, wanted)
+            elif view.dtype == wanted:
+                on_gpu = True
+            else:
                 raise _wrong_type(label, view.dtype, wanted)
-            feed[name] = _on_host(label, value, wanted) if view is None else view
-            on_gpu = on_gpu or view is not None
-            if self._fitting.get(name) != feed[name].shape:
-                self._check_shape(label, name, feed[name].shape)
+            if self._fitting.get(name) != view.shape:
+                self._check_shape(label, name, view.shape)
+            feed[name] = view
         # The session's stream waits for the default one by itself.
         for stream in set(streams.values()) - {0, dlpack.LEGACY_STREAM}:
             self._gpu.synchronize(stream)
@@ -58,10 +65,12 @@ class Arguments:
             view, device = OnGpu(value.address, value.shape, value.dtype, value), value.device
         elif torch and isinstance(value, torch.Tensor) and value.is_cuda:
             # Its own methods are several times quicker than DLPack, and a decoder has dozens of inputs.
-            view = OnGpu(value.data_ptr(), tuple(value.shape), str(value.dtype)[len("torch.") :], value)
+            view = OnGpu(value.data_ptr(), value.shape, _torch_name(value.dtype), value)
             device, packed = value.get_device(), value.is_contiguous()
-            if "torch" not in streams:
-                streams["torch"] = torch.cuda.current_stream(device).cuda_stream
+            if _TORCH not in streams:
+                streams[_TORCH] = torch.cuda.current_stream(device).cuda_stream
+        elif type(value) is np.ndarray:
+            return None
         elif hasattr(value, "__dlpack__") and value.__dlpack_device__()[0] in (dlpack.CUDA, dlpack.CUDA_MANAGED):
             tensor = dlpack.tensor_in(capsule := value.__dlpack__(stream=dlpack.LEGACY_STREAM))
             shape = tuple(tensor.shape[: tensor.ndim])
@@ -71,10 +80,10 @@ class Arguments:
             )
             packed = not tensor.strides or _packed(shape, tensor.strides[: tensor.ndim], 1)
         elif layout := getattr(value, "__cuda_array_interface__", None):
-            kind = np.dtype(layout["typestr"])
-            view = OnGpu(layout["data"][0], tuple(layout["shape"]), str(kind), value)
-            packed = not layout.get("strides") or _packed(view.shape, layout["strides"], kind.itemsize)
-            streams[f"input {label}"] = layout.get("stream") or 0
+            kind, size = _described(layout["typestr"])
+            view = OnGpu(layout["data"][0], tuple(layout["shape"]), kind, value)
+            packed = not layout.get("strides") or _packed(view.shape, layout["strides"], size)
+            streams[label] = layout.get("stream") or 0
         else:
             return None
         if device != self._gpu.index:
@@ -98,6 +107,16 @@ class Arguments:
         faults = [f"The engine has no input {listing(unknown)}."] if unknown else []
         faults += [f"The call lacks the input {listing(missing)}."] if missing else []
         return InputError(" ".join(faults), f"Its inputs are: {listing(list(self.names), 12)}.")
+
+
+@cache
+def _torch_name(dtype: object) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+@cache
+def _described(typestr: str) -> tuple[str, int]:
+    return str(np.dtype(typestr)), np.dtype(typestr).itemsize
 
 
 def _on_host(label: str, value: Any, wanted: str) -> Array:

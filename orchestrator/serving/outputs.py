@@ -43,9 +43,15 @@ class Pool:
 class GpuArray:
     """A finished, contiguous tensor. `torch.from_dlpack` and `cupy.asarray` take it without a copy."""
 
+    __slots__ = ("__weakref__", "_buffer", "_pool", "address", "dtype", "shape")
+
     def __init__(self, buffer: Buffer, pool: Pool, shape: tuple[int, ...], dtype: str) -> None:
-        self.shape, self.dtype, self.address, self.device = shape, dtype, buffer.address, pool.gpu.index
+        self.shape, self.dtype, self.address = shape, dtype, buffer.address
         self._buffer, self._pool = buffer, pool
+
+    @property
+    def device(self) -> int:
+        return self._pool.gpu.index
 
     def __del__(self) -> None:
         self._pool.give_back(self._buffer)

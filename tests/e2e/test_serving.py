@@ -38,7 +38,8 @@ def prove(folder, env):
 
 
 def run_program(project, env):
-    [seen] = [log.with_name("outputs") for log in project.folder.glob("artifacts/.cache/**/run.log")][:1]
+    runs = [log.with_name("outputs") for log in project.folder.glob("artifacts/.cache/**/run.log")]
+    [seen] = [folder for folder in runs if len(list(folder.iterdir())) == 3]  # The other ran the profiles' ends.
     command = [
         sys.executable,
         Path(__file__).with_name("program.py"),

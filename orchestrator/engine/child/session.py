@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -43,13 +43,13 @@ class Buffer:
         self.address = self._size = 0
 
 
-class OnGpu(NamedTuple):
-    """A contiguous input that is on the GPU already."""
+class OnGpu:
+    """A contiguous input that is on the GPU already. `owner` keeps its memory alive."""
 
-    address: int
-    shape: tuple[int, ...]
-    dtype: str
-    owner: object
+    __slots__ = ("address", "dtype", "owner", "shape")
+
+    def __init__(self, address: int, shape: tuple[int, ...], dtype: str, owner: object) -> None:
+        self.address, self.shape, self.dtype, self.owner = address, shape, dtype, owner
 
 
 class Session:
@@ -67,6 +67,9 @@ class Session:
         self._on_host = {name for name in self.types if engine.get_tensor_location(name).name == "HOST"}
         self._item_sizes = {name: storage(kind).itemsize for name, kind in self.types.items()}
         self._allocators: dict[str, Any] = {}
+        self._reserved: dict[str, int] = {}
+        """The bytes that each output on the GPU needs before a run."""
+        self._bound: dict[str, int] = {}
         self._profile = 0
         self._shaped_for: object = None
 
@@ -92,18 +95,21 @@ class Session:
         self._shaped_for, self.feed = None, feed
         if fresh:
             self._shape_inputs(feed)
-        for name, value in feed.items():
-            self._check(self.context.set_tensor_address(name, self._place(name, value)))
-        for name in self.types:
-            if fresh:
+            for name in self.inputs.on_host:  # New values may lie at the old address.
+                self._bound.pop(name, None)
+        addresses = {name: self._place(name, value) for name, value in feed.items()}
+        if fresh:
+            self._bind(addresses)  # Shape inputs are read when an output's shape is asked for.
+            for name in self.types:
                 self._shape_output(name)
-            if name in self._on_host:
-                array = self.host_outputs[name] = np.empty(self.shapes[name], storage(self.types[name]))
-                self._check(self.context.set_tensor_address(name, array.ctypes.data))
-            elif name in self._allocators:
-                self.buffers[name].reserve(0)
-            else:
-                self._check(self.context.set_tensor_address(name, self.buffers[name].reserve(self._size_of(name))))
+        for name, size in self._reserved.items():
+            addresses[name] = self.buffers[name].reserve(size)
+        for name in self._on_host:
+            self.host_outputs[name] = np.empty(self.shapes[name], storage(self.types[name]))
+            addresses[name] = self.host_outputs[name].ctypes.data
+        for name in self._allocators:
+            addresses.pop(name, None)
+        self._bind(addresses)
         self.enqueue()
         self.gpu.synchronize()
         self._shaped_for = shaping
@@ -123,13 +129,20 @@ class Session:
     def enqueue(self) -> None:
         self._check(self.try_enqueue())
 
+    def _bind(self, addresses: Mapping[str, int]) -> None:
+        for name, address in addresses.items():
+            if self._bound.get(name) != address:
+                self._check(self.context.set_tensor_address(name, address))
+                self._bound[name] = address
+
     def _shape_inputs(self, feed: Mapping[str, Array | OnGpu]) -> None:
         if (profile := self.inputs.profile_for(feed)) != self._profile:
             self._check(self.context.set_optimization_profile_async(profile, self.gpu.stream))
             self.gpu.synchronize()
             self._profile = profile
+            self._bound.clear()
         for name in self.inputs.dynamic:
-            self._check(self.context.set_input_shape(name, feed[name].shape))
+            self._check(self.context.set_input_shape(name, tuple(feed[name].shape)))
 
     def _place(self, name: str, value: Array | OnGpu) -> int:
         """The address at which the engine reads an input."""
@@ -156,6 +169,8 @@ class Session:
         if -1 in self.shapes[name] and name not in self._allocators:
             self._allocators[name] = _allocator(self.adapter.trt, self.buffers, self.shapes)
             self._check(self.context.set_output_allocator(name, self._allocators[name]))
+        if name not in self._on_host:
+            self._reserved[name] = 0 if name in self._allocators else self._size_of(name)
 
     def _size_of(self, name: str) -> int:
         return math.prod(self.shapes[name]) * self._item_sizes[name]

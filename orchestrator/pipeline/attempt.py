@@ -1,12 +1,13 @@
 """One recipe, or one fallback of it, from its model to its verdict. `order.py` says in which order."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 from orchestrator.accuracy.blind_spots import thin_evidence, ungated_outputs
 from orchestrator.accuracy.gate import judged_checks
-from orchestrator.core.errors import EngineError, InputError
+from orchestrator.core.errors import EngineError, InputError, TrtRecipeError
 from orchestrator.core.findings import Finding
 from orchestrator.core.report import Toolchain, Verdict
 from orchestrator.core.version import __version__
@@ -105,6 +106,8 @@ class Attempt:
         further = support.ask_parser(context, refused) if asks else None
         if refused:
             self.findings += [further.finding()] if further else []
+            with suppress(TrtRecipeError):  # The refusal is what has to be reported.
+                self.graph = context.plans.graph(LockedPlan())
             raise InputError(refused[0].message, refused[0].fix, code=support.REFUSED, nodes=refused[0].nodes)
         if asks and (further := further or support.try_building(context, found)):
             self.graph = context.plans.graph(LockedPlan())

@@ -29,7 +29,9 @@ class Context:
         except InputError as error:
             raise InputError(f"{loaded.where(['target'])}: {error.message}", error.fix, code=error.code) from None
         self.inputs = Inputs(loaded, recipe, scheduler, least_opset(recipe, self.setup))
-        self.inputs.models.release = Release.of(self.setup.kind, self.setup.version)
+        self.inputs.models.release = Release.of(
+            self.setup.kind, self.setup.version, gpu.capability if (gpu := self.setup.gpu) else None
+        )
         self.plans = Plans(self.inputs, self.setup)
         self.engines = Engines(self.inputs, self.setup)
         self.outputs = Outputs(self.inputs, self.plans, self.engines, self.setup)

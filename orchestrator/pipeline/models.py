@@ -103,12 +103,20 @@ class Models:
         surveyed, inputs = self.surveyed, self._inputs
         if not self._params.enabled or not any(spec.dynamic for spec in inputs.interface.inputs):
             return surveyed
-        profiles, seen = inputs.profiles, inputs.samples("validation").contents.samples
+        profiles = inputs.profiles
+        seen = [*inputs.samples("calibration").contents.samples, *inputs.samples("validation").contents.samples]
         params = self._params._replace(untied=wrongly_tied(inputs.interface, profiles, seen), baked_batch=self._baked)
         done = self._repaired_with(params, "dimensions")
-        if (refused := _refused(done)) and (pinned := pinned_sizes(inputs.interface, profiles)):
-            helped = self._repaired_with(params._replace(pinned=pinned), "pinned")
-            return helped if _refused(helped) < refused else done
+        bounds = [
+            {name: getattr(span, end) for name, span in p.shapes.items()} for p in profiles for end in ("min", "max")
+        ]
+        for slot, facts in (
+            ("bounded", {"bounds": bounds}),
+            ("pinned", {"pinned": pinned_sizes(inputs.interface, profiles)}),
+        ):
+            if _refused(done):  # Each fact narrows what the graph is right for, so it is used only if it helps.
+                helped = self._repaired_with(params := params._replace(**facts), slot)  # type: ignore[arg-type]
+                done = helped if _refused(helped) < _refused(done) else done
         return done
 
     @property

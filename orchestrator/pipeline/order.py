@@ -8,6 +8,7 @@ from orchestrator.core.errors import EngineError, TrtRecipeError
 from orchestrator.core.report import Verdict
 from orchestrator.pipeline.attempt import Attempt
 from orchestrator.pipeline.origins import name_modules
+from orchestrator.pipeline.support import REFUSED
 
 
 class Stage(NamedTuple):
@@ -66,8 +67,9 @@ EXPLAINING = (
 def run_attempt(attempt: Attempt) -> tuple[Verdict, int]:
     try:
         _carry_out(attempt, DECIDING)
-    except EngineError as error:
-        if error.stage.startswith("build") and _validates(attempt):
+    except TrtRecipeError as error:
+        unbuilt = error.stage.startswith("build") if isinstance(error, EngineError) else error.code == REFUSED
+        if unbuilt and _validates(attempt):
             with suppress(TrtRecipeError):  # The failed build is what has to be reported.
                 attempt.emulate_instead()
         raise

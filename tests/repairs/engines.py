@@ -81,7 +81,11 @@ class Bench:
         # In FP16, values that were apart can tie, and so have other indices.
         judged = {name: wanted for name, wanted in expected if precision == "fp32" or wanted.dtype != np.int64}
         error = max(relative_error(found[name], wanted) for name, wanted in judged.items())
-        return f"{'ok' if error <= max(LIMITS[precision], case.tolerance) else 'wrong'} {error:.2g}"
+        near = all(
+            np.allclose(found[name], wanted, 0, case.tolerance + LIMITS[precision] * np.abs(wanted).max())
+            for name, wanted in judged.items()
+        )
+        return f"{'ok' if near and error < np.inf else 'wrong'} {error:.2g}"
 
 
 if __name__ == "__main__":

@@ -55,6 +55,7 @@ def test_all_that_is_refused_is_listed_before_any_search(tmp_path):
     report = made.run()
     errors = [each for each in report["findings"] if each["severity"] == "error"]
     assert (report["exit_code"], [each["nodes"] for each in errors]) == (2, [["u"], ["d"]])
+    assert (report["evidence"], bool(report["artifacts"]["onnx"])) == ("emulation", True)
     assert "more than 4 rows" in errors[1]["message"]
     assert "search" not in [stage["name"] for stage in report["stages"]]
     assert [each.nodes for each in checked(made) if each.severity == "error"] == [["u"], ["d"]]
@@ -119,6 +120,15 @@ def test_tied_names_are_parted_and_a_pinned_size_allows_a_repair(tmp_path):
     assert [spec["shape"] for spec in report["interface"]["inputs"]] == [[2, 8], ["other_n_0", 8]]
     np.savez(tmp_path / "sample-2.npz", x=noise(3, 8), other=noise(3, 8))
     assert any("no fixed size" in each["message"] for each in made.run()["findings"])
+
+
+def test_a_squeeze_that_the_profile_rules_out_is_dropped(tmp_path):
+    text = """(float[n,4] x) => (float[n,4] y) { s = Shape(x) rows = Gather(s, first) single = Equal(rows, one)
+        f = If(single) <then_branch = a () => (float[4] t) { t = Squeeze(x, first) },
+        else_branch = b () => (float[n,4] u) { u = Identity(x) }> y = Tanh(f) }"""
+    made = project(tmp_path, text, [{"x": noise(rows, 4)} for rows in (2, 5)], weights={"first": [0], "one": [1]})
+    assert repairs(made.run()) == {"take_branch": ["f"]}
+    assert finding(made.run("model.shapes={x: {min: [1, 4], opt: [2, 4], max: [5, 4]}}"), "unsupported-node")
 
 
 @pytest.mark.parametrize(

@@ -28,8 +28,7 @@ def gelu(w: Writer, x: ir.Value, *, fast: bool = False) -> ir.Value:
 
 
 def _gelu(w: Writer, node: ir.Node) -> Results:
-    fast = node.op_type == "FastGelu" or setting(node, "approximate") == "tanh"
-    return gelu(w, _plus(w, *operands(node, 2)), fast=fast)
+    return gelu(w, _plus(w, *operands(node, 2)), fast=node.op_type == "FastGelu")
 
 
 def _quick_gelu(w: Writer, node: ir.Node) -> Results:
@@ -117,7 +116,7 @@ class ContribOperators(Repair):
     """It is written with standard operators."""
 
     name = "contrib_operators"
-    ops = " ".join(["Gelu", *(f"ms::{op}" for op in _WRITERS)])
+    ops = " ".join(f"ms::{op}" for op in _WRITERS)
 
     def write(self, w: Writer, node: ir.Node) -> Results:
         return _WRITERS[node.op_type](w, node)

@@ -1,6 +1,7 @@
 """Repairs a prepared model until its target refuses nothing, or nothing more can be done."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from inspect import getdoc
 
@@ -14,6 +15,7 @@ from orchestrator.graph.repairs.catalogue import CATALOGUE
 from orchestrator.graph.repairs.repair import Repair
 from orchestrator.graph.repairs.retype import retype
 from orchestrator.graph.repairs.writer import CannotRepairError, Writer
+from orchestrator.graph.shapes import Shapes
 from orchestrator.graph.support.refusals import Refusal, find_refusals, run_time_sizes
 from orchestrator.graph.support.release import Release
 from orchestrator.graph.support.view import View, is_used
@@ -28,13 +30,14 @@ _MOST_ROUNDS = 200
 class Repairer:
     model: ir.Model
     release: Release
+    bounds: Sequence[Shapes] = ()
     left: list[Refusal] = field(default_factory=list)
     _done: dict[tuple[str, str, str], dict[str, None]] = field(default_factory=lambda: defaultdict(dict))
     _inexact: set[str] = field(default_factory=set)
     _obstacles: dict[ir.Node, str] = field(default_factory=dict)
 
     def survey(self) -> View:
-        view = View(self.model, self.release)
+        view = View(self.model, self.release, self.bounds)
         self.left = find_refusals(view)
         return view
 

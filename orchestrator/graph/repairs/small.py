@@ -7,6 +7,7 @@ from itertools import permutations
 import numpy as np
 import onnx_ir as ir
 
+from orchestrator.graph.repairs.contrib import gelu
 from orchestrator.graph.repairs.repair import Repair, Results, cannot
 from orchestrator.graph.repairs.writer import BOOL, FLOAT, Writer
 from orchestrator.graph.support.view import operands, setting
@@ -153,6 +154,7 @@ _WRITERS: dict[str, Callable[[Writer, ir.Node], Results]] = {
     "Pad": _pad,
     "Split": _split,
     "AffineGrid": _affine_grid,
+    "Gelu": lambda w, node: gelu(w, inputs_of(node)[0], fast=setting(node, "approximate") == "tanh"),
     "Det": _determinant,
     "MatMul": lambda w, node: w.Squeeze(w.MatMul(w.Unsqueeze(node.inputs[0], [0]), node.inputs[1]), [-2]),
     **dict.fromkeys(("BitwiseAnd", "BitwiseOr", "BitwiseXor", "BitwiseNot"), _logical),

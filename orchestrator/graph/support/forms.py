@@ -60,7 +60,9 @@ def _ranks_differ(node: ir.Node, view: View) -> bool:
 def _fused_attention(node: ir.Node, view: View) -> bool:
     """Whether TensorRT has a kernel for it, given FP16 or BF16."""
     q, k, v, mask, *cache = operands(node, 7)
-    plain = not any(cache) and not wants(node, 1, 2, 3) and not setting(node, "softcap")
+    plain = (
+        not view.release.before_ampere and not any(cache) and not wants(node, 1, 2, 3) and not setting(node, "softcap")
+    )
     plain &= setting(node, "left_window_size", -1) == setting(node, "right_window_size", -1) == -1
     if not plain or _further_outputs(node, view) or any(view.rank(value) != 4 for value in (q, k, v)):
         return False

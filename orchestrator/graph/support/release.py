@@ -22,12 +22,15 @@ class Release(NamedTuple):
     rtx: bool = True
     major: int = _NEWEST
     minor: int = _NEWEST
+    before_ampere: bool = False
+    """Whether the GPU is older than the fused kernels for Attention."""
 
     @classmethod
-    def of(cls, kind: str | None, version: str | None) -> "Release":
+    def of(cls, kind: str | None, version: str | None, capability: str | None = None) -> "Release":
         """What is left open counts as the newest. Without any TensorRT, that is TensorRT-RTX, which needs no GPU."""
         numbers = [int(part) for part in (version or "").split(".")[:2] if part.isdecimal()]
-        return cls(kind != "tensorrt", *numbers)
+        major, minor = [*numbers, _NEWEST, _NEWEST][:2]
+        return cls(kind != "tensorrt", major, minor, capability is not None and float(capability) < 8)
 
     def has(self, since: Since) -> bool:
         first = since.rtx if self.rtx else since.classic

@@ -1,6 +1,7 @@
 """What is known of a model's tensors for every input."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
@@ -9,9 +10,10 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.shapes import Analysis, Shapes
 from orchestrator.graph.support.release import Release
 from orchestrator.graph.support.sizes import Sizes
-from orchestrator.graph.values import read_tensor
+from orchestrator.graph.values import inputs_of, op_of, read_tensor
 
 Array = NDArray[Any]
 
@@ -19,12 +21,30 @@ Array = NDArray[Any]
 class View:
     """The analysis is made only when a question needs it, which in most models none does."""
 
-    def __init__(self, model: ir.Model, release: Release) -> None:
-        self.model, self.release, self.opset = model, release, opset_of(model)
+    def __init__(self, model: ir.Model, release: Release, bounds: Sequence[Shapes] = ()) -> None:
+        """`bounds` are the least and the greatest input shapes of each profile, if those are known."""
+        self.model, self.release, self.opset, self._bounds = model, release, opset_of(model), bounds
 
     @cached_property
     def analysis(self) -> Sizes:
         return Sizes(self.model)
+
+    @cached_property
+    def _at_bounds(self) -> list[Analysis]:
+        return [Analysis(self.model, shapes) for shapes in self._bounds]
+
+    def never_equal(self, size: ir.Value, number: ir.Value) -> bool:
+        """Whether an axis is longer than a constant at every bound, and so between them."""
+        gather, bar = size.producer(), self.constant(number, 1)
+        if (
+            gather is None
+            or bar is None
+            or op_of(gather) != "Gather"
+            or op_of(inputs_of(gather)[0].producer()) != "Shape"
+        ):
+            return False
+        seen = [analysis.constant(size) for analysis in self._at_bounds]
+        return bool(seen) and all(each is not None and (each > bar).all() for each in seen)
 
     def shape(self, value: ir.Value | None) -> list[int | None] | None:
         if value is None or not isinstance(value.type, ir.TensorType | None):

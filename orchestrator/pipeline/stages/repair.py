@@ -20,6 +20,7 @@ class Params(NamedTuple):
     pinned: dict[str, list[int | None]] = {}
     untied: list[str] = []
     baked_batch: int | None = None
+    bounds: list[dict[str, list[int]]] = []
 
 
 class Repaired(ModelFacts):

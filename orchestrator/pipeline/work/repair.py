@@ -38,7 +38,7 @@ def run(job: Job[Params]) -> Repaired:
     repairs = noise + _repair_dimensions(model, params)
     if repairs:
         infer_all_types(model)
-    repairer, quantised = Repairer(model, params.release), quantised_layers(model)
+    repairer, quantised = Repairer(model, params.release, params.bounds), quantised_layers(model)
     if params.enabled:
         repairer.repair()
     else:

@@ -97,7 +97,7 @@ class _Checker:
         refused = any(finding.code == support.REFUSED for finding in repaired.findings)
         dynamic = any(spec.dynamic for spec in inputs.interface.inputs)
         coded = any(inputs.source(role)[0].loader for role in ("calibration", "validation"))
-        if dynamic and not coded and (refused or inputs.stated_profiles):
+        if dynamic and not coded and (refused or repaired.needs_bounds or inputs.stated_profiles):
             try:
                 _ = inputs.profiles
                 repaired, self._profiled = inputs.models.repairing.result, True

@@ -23,6 +23,8 @@ from orchestrator.recipe.textfile import display
 if TYPE_CHECKING:
     from orchestrator.pipeline.inputs import Inputs
 
+_ENDS = ("min", "max")
+
 
 class Models:
     """Each is made, or fetched from the cache, when it is first asked for."""
@@ -107,16 +109,12 @@ class Models:
         seen = [*inputs.samples("calibration").contents.samples, *inputs.samples("validation").contents.samples]
         params = self._params._replace(untied=wrongly_tied(inputs.interface, profiles, seen), baked_batch=self._baked)
         done = self._repaired_with(params, "dimensions")
-        bounds = [
-            {name: getattr(span, end) for name, span in p.shapes.items()} for p in profiles for end in ("min", "max")
-        ]
-        for slot, facts in (
-            ("bounded", {"bounds": bounds}),
-            ("pinned", {"pinned": pinned_sizes(inputs.interface, profiles)}),
-        ):
-            if _refused(done):  # Each fact narrows what the graph is right for, so it is used only if it helps.
-                helped = self._repaired_with(params := params._replace(**facts), slot)  # type: ignore[arg-type]
-                done = helped if _refused(helped) < _refused(done) else done
+        if _refused(done) or done.result.needs_bounds:
+            bounds = [{name: getattr(span, end) for name, span in p.shapes.items()} for p in profiles for end in _ENDS]
+            done = self._repaired_with(params := params._replace(bounds=bounds), "bounded")
+        if _refused(done) and (pinned := pinned_sizes(inputs.interface, profiles)):
+            helped = self._repaired_with(params._replace(pinned=pinned), "pinned")
+            return helped if _refused(helped) < _refused(done) else done
         return done
 
     @property

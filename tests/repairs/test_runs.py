@@ -131,6 +131,18 @@ def test_a_squeeze_that_the_profile_rules_out_is_dropped(tmp_path):
     assert finding(made.run("model.shapes={x: {min: [1, 4], opt: [2, 4], max: [5, 4]}}"), "unsupported-node")
 
 
+def test_limits_are_judged_at_the_greatest_shape(tmp_path):
+    sort = "(float[n] x) => (float[n] y) { k = Shape(x) s, i = TopK(x, k) y = Tanh(s) }"
+    made = project(tmp_path / "a", sort, [{"x": noise(size)} for size in (9, 50)], target={"gpu": "orin"})
+    assert repairs(made.run()) == {}
+    report = made.run("model.shapes={x: {min: [9], opt: [9], max: [5000]}}")
+    assert (outcome(report), repairs(report)) == (EMULATED, {"topk_in_rounds": ["s"]})
+    add = '(float[n,4] x, int64[n,1] i) => (float[n,4] y) { s = ScatterND<reduction="add">(x, i, x) y = Tanh(s) }'
+    made = project(tmp_path / "b", add, [{"x": noise(3, 4), "i": np.zeros((3, 1), np.int64)}])
+    refusal = finding(made.run("model.dims={n: {min: 1, opt: 3, max: 100000}}"), "unsupported-node")
+    assert "10,000,000,000 values" in refusal["message"]
+
+
 @pytest.mark.parametrize(
     "draw",
     ["RandomNormalLike(x)", "RandomUniform<shape=[4,64]>()", "Bernoulli(half)", "Dropout(x, ratio, yes)"],

@@ -23,16 +23,20 @@ class ScatterReduction(Repair):
         kind, indices = setting(node, "reduction"), w.cast(indices, INT64)
         if kind in (None, "none"):
             cannot("")
+        whole, listed = w.view.longest(data), w.view.longest(inputs_of(node)[1])
         if node.op_type == "ScatterND":
             depth, sizes = w.fixed(indices, -1), w.sizes(data)
+            _afford(*(whole if kind != "add" else whole[:depth]), *listed[:-1])
             rows = w.value(0)
             for axis in range(depth):
                 rows = w.Add(w.Mul(rows, sizes[axis]), _positive(w, w.Gather(indices, axis, axis=-1), sizes[axis]))
             return _by_rows(w, kind, data, rows, updates, depth)
         axis = setting(node, "axis", 0) % w.rank(data)
         if axis == 0 and (column := _one_for_each_row(w, inputs_of(node)[1], data, updates)) is not None:
+            _afford(*(whole if kind != "add" else whole[:1]), *listed[:1])
             rows = w.Expand(w.Reshape(w.cast(column, INT64), [-1]), [w.size(updates, 0)])
             return _by_rows(w, kind, data, _positive(w, rows, w.size(data, 0)), updates, 1)
+        _afford(*whole, *listed[axis : axis + 1])
         indices = _positive(w, indices, w.size(data, axis))
         gaps = [w.Sub(w.size(data, i), w.size(updates, i)) if i != axis else w.value(0) for i in range(w.rank(data))]
         if not all((known := w.view.constant(gap)) is not None and not known for gap in gaps):
@@ -59,10 +63,12 @@ def _one_for_each_row(w: Writer, indices: ir.Value, data: ir.Value, updates: ir.
 
 def _hits(w: Writer, places: ir.Value, indices: ir.Value) -> ir.Value:
     """[..., places, updates]"""
-    hits = w.Equal(w.Unsqueeze(w.count(places), [1]), w.Unsqueeze(indices, [-2]))
-    if math.prod(size or 1 for size in w.view.shape(hits) or ()) > _MOST_PAIRS:
-        cannot(f"comparing each place with each index would take more than {_MOST_PAIRS:,} values")
-    return hits
+    return w.Equal(w.Unsqueeze(w.count(places), [1]), w.Unsqueeze(indices, [-2]))
+
+
+def _afford(*sizes: int) -> None:
+    if math.prod(sizes) > _MOST_PAIRS:
+        cannot(f"comparing each place with each index would take {math.prod(sizes):,} values")
 
 
 def _by_rows(w: Writer, kind: str, data: ir.Value, rows: ir.Value, updates: ir.Value, depth: int) -> ir.Value:

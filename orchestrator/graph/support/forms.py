@@ -37,6 +37,8 @@ def greatest_k(k: ir.Value, view: View) -> int | None:
     """Exporters write `min(k, size)`."""
     if (known := view.constant(k)) is not None:
         return int(known.max())
+    if (known_at_bounds := view.greatest(k)) is not None:
+        return known_at_bounds
     node = k.producer()
     if node is None or op_of(node) not in ("Min", "ReduceMin", "Concat", "Reshape", "Unsqueeze", "Cast", "Identity"):
         return None
@@ -47,6 +49,14 @@ def greatest_k(k: ir.Value, view: View) -> int | None:
 def _large_k(node: ir.Node, view: View) -> bool:
     k = operands(node, 2)[1]
     return ((greatest_k(k, view) if k else setting(node, "k")) or 0) > MOST_K
+
+
+def depends_on_bounds(view: View) -> bool:
+    """Whether only the profiles can tell if a node is within a limit."""
+    return any(
+        op_of(node) == "TopK" and len(node.inputs) > 1 and not view.is_constant(inputs_of(node)[1])
+        for node in view.model.graph.all_nodes()
+    )
 
 
 def _ranks_differ(node: ir.Node, view: View) -> bool:
@@ -145,6 +155,7 @@ def in_training(node: ir.Node, view: View) -> bool:
 
 
 _EVAL = "Call `model.eval()` before the export."
+_SCATTER = "Use smaller shapes, or a ScatterElements on TensorRT 10 or later, which has a plugin for it."
 _POOLS, _RNNS, _LATE = "AveragePool MaxPool LpPool", "LSTM GRU RNN", Since((10, 0), ANY_RTX)
 FORMS = [
     Form("Attention", "a form of Attention that it has no fused kernel for", lambda n, v: not _fused_attention(n, v)),
@@ -168,8 +179,8 @@ FORMS = [
         "this coordinate_transformation_mode of a Resize",
         lambda n, _: setting(n, "coordinate_transformation_mode", "half_pixel") not in _ORDINARY_COORDINATES,
     ),
-    Form("ScatterND", "a ScatterND with a reduction", _set("reduction", "none")),
-    Form("ScatterElements", "a ScatterElements with a reduction", _set("reduction", "none"), Since((10, 0))),
+    Form("ScatterND", "a ScatterND with a reduction", _set("reduction", "none"), fix=_SCATTER),
+    Form("ScatterElements", "a ScatterElements with a reduction", _set("reduction", "none"), Since((10, 0)), _SCATTER),
     Form("ScatterElements", "a ScatterElements that averages", lambda n, _: setting(n, "reduction") == "mean"),
     Form(
         "ScatterElements",

@@ -33,6 +33,20 @@ class View:
     def _at_bounds(self) -> list[Analysis]:
         return [Analysis(self.model, shapes) for shapes in self._bounds]
 
+    def greatest(self, size: ir.Value) -> int | None:
+        """Of a size that follows from the inputs' shapes, at the bounds."""
+        seen = [analysis.constant(size) for analysis in self._at_bounds]
+        return (
+            max(int(each.max()) for each in seen if each is not None)
+            if any(each is not None for each in seen)
+            else None
+        )
+
+    def longest(self, value: ir.Value) -> list[int]:
+        """The shape at the bounds, with 1 for what is not known."""
+        shapes = [shape for shape in (self.shape(value), *(each.shape(value) for each in self._at_bounds)) if shape]
+        return [max(size or 1 for size in column) for column in zip(*shapes, strict=False)]
+
     def never_equal(self, size: ir.Value, number: ir.Value) -> bool:
         """Whether an axis is longer than a constant at every bound, and so between them."""
         gather, bar = size.producer(), self.constant(number, 1)

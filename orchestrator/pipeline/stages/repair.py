@@ -28,6 +28,8 @@ class Repaired(ModelFacts):
 
     repairs: list[Repair] = []
     random: bool = False
+    needs_bounds: bool = False
+    """Whether a limit is met or missed only at the profiles' greatest shapes."""
 
 
 class CornerParams(NamedTuple):

@@ -19,6 +19,8 @@ from orchestrator.graph.repairs import dims
 from orchestrator.graph.repairs.driver import LEAST_OPSET, Repairer
 from orchestrator.graph.repairs.kernels import lost_kernels, quantised_layers
 from orchestrator.graph.repairs.noise import fix_noise, random_finding, random_nodes
+from orchestrator.graph.repairs.scatter import ScatterReduction
+from orchestrator.graph.support.forms import depends_on_bounds
 from orchestrator.graph.support.release import Release
 from orchestrator.graph.support.view import View
 from orchestrator.graph.values import ORIGIN, name_of
@@ -35,6 +37,7 @@ def run(job: Job[Params]) -> Repaired:
     random, noise = [name_of(node) for node in random_nodes(View(model, params.release))], []
     if random and params.enabled:
         noise = fix_noise(model := upgrade(model, LEAST_OPSET, 0, "The model", []))
+    limited = depends_on_bounds(View(model, params.release))
     repairs = noise + _repair_dimensions(model, params)
     if repairs:
         infer_all_types(model)
@@ -49,7 +52,8 @@ def run(job: Job[Params]) -> Repaired:
     findings = repairer.findings(plugins=params.plugins) + ([random_finding(random, noise)] if random else [])
     findings += lost_kernels(quantised, repairer.model) if repairs else []
     facts = facts_of(repairer.model, findings + _newer_opset(repairer.model, params.release))
-    return Repaired(**dict(facts), repairs=repairs, random=bool(random))
+    limited = limited or any(each.name == ScatterReduction.name for each in repairs)
+    return Repaired(**dict(facts), repairs=repairs, random=bool(random), needs_bounds=limited)
 
 
 def _repair_dimensions(model: ir.Model, params: Params) -> list[Repair]:

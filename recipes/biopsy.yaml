@@ -1,5 +1,6 @@
 # yaml-language-server: $schema=../schemas/recipe.schema.json
 # INT8 that may cost one point of accuracy. Plain INT8 misses that: try `--set precision.auto=false`.
+# It shows the gate, not a gain: a model this small is no faster in INT8.
 # First run `python biopsy/make.py`, which needs scikit-learn and credits the data.
 version: 1
 

@@ -1,12 +1,15 @@
 """Gates over a labelled set, through whole runs."""
 
 import json
+import runpy
+import shutil
 
 import numpy as np
 import pytest
 import yaml
 
-from tests.e2e.project import Project, finding, outcome, ran
+import orchestrator
+from tests.e2e.project import ROOT, Project, finding, outcome, ran
 from tests.engine.support import model
 
 COUNT = 12
@@ -129,3 +132,18 @@ def test_inherited_paths_follow_their_file_and_a_cached_run_stays_light(tmp_path
     assert project.command(*words).returncode == 0
     again = project.command(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}, fresh=True)
     assert again.returncode == 0 and "orchestrator.pipeline.dataset" in again.stderr and "numpy" not in again.stderr
+
+
+def test_the_int8_example_misses_when_plain_and_meets_its_gate_after_the_search(tmp_path):
+    (tmp_path / "biopsy").mkdir()
+    for name in ("biopsy.yaml", "biopsy/make.py"):
+        shutil.copy(ROOT / "recipes" / name, tmp_path / name)
+    runpy.run_path(str(tmp_path / "biopsy/make.py"), run_name="__main__")
+    plain, searched = (
+        orchestrator.run(
+            tmp_path / "biopsy.yaml", options=orchestrator.Options(artifacts=tmp_path / "out", settings=given)
+        )[0]
+        for given in (("target=orin", "precision.auto=false"), ("target=orin",))
+    )
+    assert plain.verdict == "fail" and plain.dataset[0].loss > 0.1
+    assert searched.exit_code == 0 and searched.dataset[0].samples == 200 and searched.plan.heavy_nodes["int8"] >= 2

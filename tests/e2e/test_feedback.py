@@ -58,7 +58,8 @@ def test_error_builds_up_in_the_state_and_is_shown_by_step(tmp_path):
 
 
 def test_an_engine_is_rolled_on_its_own_state_too(tmp_path):
-    report = counter(tmp_path, steps=4).report(env=stand_in_gpu())
+    # The stand-in computes in FP32, so only FP16 outputs make it round.
+    report = counter(tmp_path, steps=4).report("--set", "precision.io=fp16", env=stand_in_gpu())
     assert outcome(report) == ("fail", "engine", 1)
     assert by_step(report) == [0.25, 0.5, 0.75, 1.0]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from orchestrator.core.errors import EngineError
+from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Comparison, Timing
 from orchestrator.graph.emulation.session import CPU, CUDA, CannotRunError, cuda_loads
 from orchestrator.pipeline.context import Context
@@ -19,6 +20,7 @@ from orchestrator.pipeline.work.space import open_space
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.evaluator import EngineRun, Site
 from orchestrator.search.lock_form import pack
+from orchestrator.search.offers import rewrite_failed
 from orchestrator.search.tracer import JudgedSamples, Traced, Tracer
 
 
@@ -41,6 +43,7 @@ class StageEvaluator:
         self.usual_shapes = inputs.usual_shapes
         self.errors: list[EngineError] = []
         """Of the candidates whose engines failed."""
+        self.findings: list[Finding] = []
         self._provider = CUDA if context.setup.host.device and cuda_loads() else CPU
         self._tracer = Tracer(self.space, self.samples, self._provider)
         self._built: dict[Candidate, Built] = {}
@@ -87,13 +90,26 @@ class StageEvaluator:
         return self._context.engines.in_turns([self._built[each] for each in candidates], self._samples, self._stage)
 
     def time_cut_outs(self, sites: Sequence[Site]) -> dict[Site, tuple[Timing, Timing]]:
-        return time_cut_outs(self._context, sites)
+        try:
+            return time_cut_outs(self._context, sites)
+        except OSError:
+            raise
+        except Exception as error:  # noqa: BLE001 (whole engines can still decide)
+            self.findings.append(rewrite_failed("Cutting out sites", error))
+            return {}
 
     def _run(self, candidate: Candidate) -> EngineRun:
         engines, runner = self._context.engines, self._context.setup.runner
         assert runner is not None
         try:
-            engine = engines.build(self._graph(candidate), runner, "build", None)
+            graph = self._graph(candidate)
+        except Exception as error:
+            if not self._built or not candidate.rewrites or isinstance(error, OSError):
+                raise
+            self.findings.append(rewrite_failed(f"The plan with {', '.join(candidate.rewrites)}", error))
+            return EngineRun(failure="its graph could not be written")
+        try:
+            engine = engines.build(graph, runner, "build", None)
             ran = engines.run(engine, self._samples, "validate", None, quick=True)
         except EngineError as error:
             self.errors.append(error)

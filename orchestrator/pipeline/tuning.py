@@ -177,9 +177,12 @@ class Tuner:
         )
 
     def _origin(self, entry: LockEntry, remark: str | None = None) -> Finding:
-        what = "The plan was found" if entry.plan else "The plain plan was found to be enough"
+        what = "The plan was found" if entry.plan or entry.rewrites else "The plain plan was found to be enough"
         remark = remark or f"It is kept in {display(self._path)}."
-        return Finding(code="plan-origin", severity="info", message=f"{what} {_EVIDENCE[entry.evidence]}. {remark}")
+        untimed = entry.evidence == "emulation" and self._context.setup.runner
+        fix = "Engines can run here, so `trt-recipe tune` may find a faster plan." if untimed else None
+        message = f"{what} {_EVIDENCE[entry.evidence]}. {remark}"
+        return Finding(code="plan-origin", severity="info", message=message, fix=fix)
 
     @staticmethod
     def _memo_name(entry: LockEntry) -> str:

@@ -5,9 +5,11 @@ from functools import cached_property
 
 import onnx_ir as ir
 
+from orchestrator.core.findings import Finding
 from orchestrator.graph.plan import QUANTISED
 from orchestrator.graph.precision.constants import FP16_MAX
 from orchestrator.graph.rewrites.catalogue import CATALOGUE, EVERY_SITE
+from orchestrator.graph.rewrites.rewrite import Rewrite
 from orchestrator.graph.shapes import Analysis, Shapes
 from orchestrator.graph.values import inputs_of, name_of
 from orchestrator.search.candidate import Candidate
@@ -22,23 +24,16 @@ class Offers:
         usable = (each for each in CATALOGUE.values() if each.phase == "prepared" or not space.policy.weak)
         self.names = [rewrite.name for rewrite in usable if rewrite.name in names]
         self._sites: dict[str, dict[str, ir.Node]] = {}
+        self.findings: list[Finding] = []
 
     def sites(self, name: str) -> dict[str, ir.Node]:
         """The promising ones. None makes a node vanish that an override names."""
         if name not in self._sites:
-            rewrite, fixed = CATALOGUE[name], set(map(name_of, self._space.units.planner.overrides))
-            model = self._space.sharpened if rewrite.needs_shapes else self._space.units.planner.model
-            everywhere = rewrite.sites(model)
-            barred = rewrite.whole_graph and any(site.name in fixed for site in everywhere)
-            self._sites[name] = {
-                name_of(site): site
-                for site in everywhere
-                if not barred
-                and rewrite.promising(site, self.shapes)
-                and all(self._fits_fp16(tensor, factor) for tensor, factor in rewrite.enlarges(site).items())
-                and not any(node.name in fixed for node in rewrite.covers(site) if node is not site)
-                and not (rewrite.needs_fp32 and self._space.units.of(self._planned(name_of(site))) is None)
-            }
+            try:
+                self._sites[name] = self._promising(CATALOGUE[name])
+            except Exception as error:  # noqa: BLE001 (a fault in what only adds speed must not cost the engine)
+                self._sites[name] = {}
+                self.findings.append(rewrite_failed(name, error))
         return self._sites[name]
 
     def free_sites(self, candidate: Candidate, name: str) -> list[str]:
@@ -108,12 +103,31 @@ class Offers:
     def shapes(self) -> Shapes:
         return Analysis(self._space.units.planner.model, self._inputs).static_shapes()
 
+    def _promising(self, rewrite: Rewrite) -> dict[str, ir.Node]:
+        fixed = set(map(name_of, self._space.units.planner.overrides))
+        everywhere = rewrite.sites(self._space.sharpened if rewrite.needs_shapes else self._space.units.planner.model)
+        if rewrite.whole_graph and any(site.name in fixed for site in everywhere):
+            return {}
+        return {
+            name_of(site): site
+            for site in everywhere
+            if rewrite.promising(site, self.shapes)
+            and all(self._fits_fp16(tensor, factor) for tensor, factor in rewrite.enlarges(site).items())
+            and not any(node.name in fixed for node in rewrite.covers(site) if node is not site)
+            and not (rewrite.needs_fp32 and self._space.units.of(self._planned(name_of(site))) is None)
+        }
+
     def _fits_fp16(self, tensor: str, factor: float) -> bool:
         peak = self._space.ranges.peak(tensor)
         return peak is None or abs(peak.value) * factor * HEADROOM <= FP16_MAX
 
     def _planned(self, name: str) -> ir.Node | None:
         return self._space.units.planner.by_name.get(name)
+
+
+def rewrite_failed(name: str, error: Exception) -> Finding:
+    message = f"{name} was not tried, since it failed on this model: {type(error).__name__}: {error}"
+    return Finding(code="rewrite-failed", message=message, fix="This is a fault in trt-recipe. Please report it.")
 
 
 def _reason(name: str) -> str:

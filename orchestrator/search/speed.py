@@ -11,6 +11,8 @@ from orchestrator.search.engines import BuiltEngines, Timings
 from orchestrator.search.leads import Leads, Sites
 from orchestrator.search.offers import Offers
 
+_MOST_ROUNDS = 4
+
 
 @dataclass(frozen=True)
 class Fastest:
@@ -44,46 +46,46 @@ class SpeedSearch:
         return self._against_plain(best)
 
     def _improve(self, best: Fastest, fresh: Sites) -> Fastest:
+        """With as many at once as the budget can judge, the most hopeful first."""
         start, names = best.candidate, list(fresh)
         while names and not self._engines.affords(self._family(self._adding(start, names, fresh))):
             names.pop()
         best = self._settle(best, full := self._adding(start, names, fresh))
-        if len(names) < 3 or any(map(self._ok, self._family(full))):
-            return best
-        # At least two of them spoil the engine, so leaving out one has shown nothing.
-        singles = {name: self._adding(start, [name], fresh) for name in names}
-        self._engines.build(singles.values())
-        sound = [name for name, single in singles.items() if self._ok(single)]
-        return self._settle(best, self._adding(start, sound, fresh))
+        if len(names) > 2 and not any(map(self._ok, self._family(full))):
+            # At least two of them spoil the engine, so leaving out one has shown nothing.
+            singles = {name: self._adding(start, [name], fresh) for name in names}
+            self._engines.build(singles.values())
+            best = self._settle(best, self._adding(start, [name for name in names if self._ok(singles[name])], fresh))
+        rest = {name: sites for name, sites in fresh.items() if name not in names}
+        return self._improve(best, rest) if names and rest else best
 
     def _settle(self, best: Fastest, favourite: Candidate) -> Fastest:
         """Move on from `favourite` until a plan is reached in which every rewrite has been seen to pay."""
-        tried: list[Candidate] = []
-        leader = best.candidate
-        while favourite not in tried:
+        tried, challenger = [], best.candidate
+        for _ in range(_MOST_ROUNDS):
             tried.append(favourite)
             self._engines.build(family := self._family(favourite))
-            known = [best.candidate, *self._lacking_one(best.candidate).values(), leader, *family]
+            known = [best.candidate, *self._lacking_one(best.candidate).values(), challenger, *family]
             if len(rivals := list(filter(self._ok, dict.fromkeys(known)))) < 2:
                 break
             timings = self._time(rivals)
             best = self._fastest_proven(rivals, timings) or best
-            simpler = self._lacking_one(favourite).values()
-            others = [each for each in rivals if each not in simpler]
-            stands = self._ok(favourite) and not any(timings.beats(other, favourite) for other in others)
-            leader = favourite if stands else min(rivals, key=lambda each: timings.of[each].ms)
-            favourite = next((each for each in self._next(leader, timings) if each not in tried), favourite)
             self._engines.best_so_far = self._progress(best.candidate, timings)
+            # Two rewrites may each be idle only beside the other, so the fastest of the rest stays in the race.
+            rest = (each for each in rivals if each not in tried)
+            challenger = min(rest, key=lambda each: timings.of[each].ms, default=best.candidate)
+            lean = self._without_idle(favourite, timings)
+            favourite = challenger if lean in (*tried, best.candidate) else lean
+            if favourite is challenger and not timings.beats(challenger, best.candidate):
+                break
         return best
 
-    def _next(self, leader: Candidate, timings: Timings) -> list[Candidate]:
-        """Without all its idle rewrites; failing that without one, since each may be idle only beside another."""
-        lacking = self._lacking_one(leader).items()
-        idle = {name: other for name, other in lacking if other in timings.of and not timings.beats(leader, other)}
-        lean = leader
-        for name in idle:
-            lean = self._offers.without(lean, name).named("with the rewrites that paid")
-        return [lean, *sorted(idle.values(), key=lambda each: timings.of[each].ms)[:1]]
+    def _without_idle(self, candidate: Candidate, timings: Timings) -> Candidate:
+        lean = candidate
+        for name, other in self._lacking_one(candidate).items():
+            if self._ok(candidate) and self._ok(other) and not timings.beats(candidate, other):
+                lean = self._offers.without(lean, name).named("with the rewrites that paid")
+        return lean
 
     def _fastest_proven(self, rivals: list[Candidate], timings: Timings) -> Fastest | None:
         def pays(whole: Candidate, less: Candidate) -> bool:

@@ -48,16 +48,21 @@ class Script:
     slow_builds: bool = False
     emulation_seconds: float = 0
     build_seconds: float = 0
+    kernels: tuple = ()
+    cut_out_gains: dict = field(default_factory=dict)
+    """By site."""
     now: float = 0
+    cut: list = field(default_factory=list)
     built: list = field(default_factory=list)
     timed: list = field(default_factory=list)
 
     def search(self, folder, seconds=1000, builds=16, last=None, rewrites=(UNROLL, BARRIER), model=MODEL, **aims):
-        space = space_of(parse(model), folder)
+        space = space_of(parse(model, opset=20), folder)
         samples = JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
         self.budget, goal = Budget(seconds, builds, lambda: self.now), Goal(**aims)
         emulated = EmulatedSearch(space, samples, self, self.budget, silent)
-        return Search(emulated, Offers(space, {}, CATALOGUE.keys() & rewrites), Candidate(), goal).run(last)
+        self.offers = Offers(space, {}, CATALOGUE.keys() & rewrites)
+        return Search(emulated, self.offers, Candidate(), goal).run(last)
 
     def emulate(self, one):
         self.now += self.emulation_seconds
@@ -78,7 +83,7 @@ class Script:
         return [
             EngineRun(failure=error)
             if isinstance(error, str)
-            else EngineRun(_comparison(error), None, self.cached_ms(one))
+            else EngineRun(_comparison(error), None, self.cached_ms(one), self.kernels)
             for one, error in zip(candidates, errors, strict=True)
         ]
 
@@ -86,6 +91,10 @@ class Script:
         """The GPU gets slower with every timing."""
         self.timed.append(candidates)
         return [Timing(ms=self.ms(one) * 1.5 ** (len(self.timed) - 1), noise=self.noise) for one in candidates]
+
+    def time_cut_outs(self, sites):
+        self.cut += [site.node for site in sites]
+        return {site: (Timing(ms=self.cut_out_gains[site.node], noise=0), Timing(ms=1, noise=0)) for site in sites}
 
 
 def _comparison(error):

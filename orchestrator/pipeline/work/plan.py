@@ -74,7 +74,7 @@ def place_rewrites(job: Job[RewriteParams]) -> Asked:
     message = "The rewrite {} has no effect: this model, or its lowering for this target, has no site for it."
     idle = [name for name in asked if name not in candidate.rewrites]
     findings = [Finding(code="rewrite-no-effect", message=message.format(name)) for name in idle]
-    return Asked(plan=pack(candidate, space), findings=findings)
+    return Asked(plan=pack(candidate, space), findings=offers.findings or findings)
 
 
 def protect(job: Job[SpaceParams]) -> LockedPlan:

@@ -32,5 +32,5 @@ def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
         latency_ms=found.latency_ms,
         cut_short=sorted(budget.cut_short),
         candidates=found.tried,
-        findings=found.findings,
+        findings=found.findings + offers.findings + evaluator.findings,
     )

@@ -1,0 +1,44 @@
+"""The search for speed through every stage. The GPU is a stand-in, and the test says what each engine's time is."""
+
+import onnx
+import pytest
+import yaml
+
+from orchestrator.core.measurements import Timing
+from orchestrator.pipeline.work import infer
+from tests.e2e.project import Project, outcome, stand_in_gpu
+from tests.engine.support import model, noise
+
+
+def patches():
+    text = """(float[1,3,32,32] x) => (float[1,8,4,4] y) {
+        a = Conv<strides = [4, 4]>(x, first)  b = Relu(a)  y = Conv<strides = [2, 2]>(b, second) }"""
+    return model(text, first=noise(8, 3, 4, 4) / 7, second=noise(8, 8, 2, 2) / 6)
+
+
+def scripted(job, *_):
+    """The first Conv is slow, and the second is faster than its rewrite."""
+    graphs = [onnx.load_from_string(path.read_bytes().partition(b"}\n")[2]).graph for path in job.engines]
+    convs = [{node.name for node in graph.node if node.op_type == "Conv"} for graph in graphs]
+    return [Timing(ms=1 + ("node_a" in each) - 0.2 * ("node_y" in each), noise=0) for each in convs]
+
+
+def test_a_lock_with_rewrites_gives_the_same_graph_without_a_gpu(tmp_path, monkeypatch):
+    project = Project(tmp_path, patches(), (1, 3, 32, 32), precision={"auto": True})
+    with monkeypatch.context() as patch:
+        for name, value in stand_in_gpu().items():
+            patch.setenv(name, value)
+        patch.setattr(infer, "time_engines", scripted)
+        found = project.run()
+    assert outcome(found) == ("pass", "engine", 0)
+    assert found["plan"]["rewrites"] == {"patch_conv": {"sites": ["node_a"], "gain": 2.25, "approximates": False}}
+    assert (
+        found["plan"]["speedup"]
+        == pytest.approx(2.25)
+        == yaml.safe_load(project.lock.read_text())["entries"][0]["speedup"]
+    )
+
+    graph = (project.results / "model.onnx").read_bytes()
+    again = project.run(locked=True, force=True)
+    assert (again["evidence"], again["plan"]) == ("emulation", found["plan"])
+    assert (project.results / "model.onnx").read_bytes() == graph

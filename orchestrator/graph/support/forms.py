@@ -61,7 +61,7 @@ def depends_on_bounds(view: View) -> bool:
 
 def _ranks_differ(node: ir.Node, view: View) -> bool:
     for pair in zip(*(body.outputs for body in subgraphs(node)), strict=False):
-        ranks = {None if value.shape is None else len(value.shape) for value in pair}
+        ranks = set(map(view.rank, pair))
         if len(ranks - {None}) > 1 or (None in ranks and view.constant(node.inputs[0]) is not None):
             return True
     return False

@@ -17,7 +17,7 @@ REFUSED = (2, "reference-as-candidate")
 
 def above(batch="4"):
     """The elements above 50, of which ordinary samples have none."""
-    text = f"""(float[{batch},64] x) => (float[n] y) {{
+    text = f"""(float[{batch},64] x) => (float[found] y) {{
         same = MatMul(x, eye)  big = Greater(same, limit)  at = NonZero(big)  places = Transpose(at)
         y = GatherND(same, places) }}"""
     return model(text, eye=np.eye(64, dtype=np.float32), limit=np.float32(50))

@@ -39,7 +39,8 @@ def code_positions(trees):
         for function in (node for node in parent.body if isinstance(node, ast.FunctionDef)):
             names = [each.arg for each in function.args.args if each.arg != "self"]
             called = parent.name if function.name == "__init__" else function.name
-            for name in CARRIERS.intersection(names):
+            binary = {each.arg for each in function.args.args if name_of(each.annotation) == "bytes"}
+            for name in CARRIERS.intersection(names) - binary:
                 places[called] = names.index(name)
     return places
 

@@ -44,10 +44,19 @@ def cut_out(model: ir.Model, nodes: Sequence[ir.Node], known: Analysis) -> ir.Mo
         results = [copies[value] for value in node.outputs]
         graph.append(ir.Node("", node.op_type, operands, node.attributes.values(), outputs=results, name=node.name))
         for value in node.outputs:
-            outside = [user for user in value.consumers() if user not in inside and op_of(user) != "Shape"]
-            if outside or value.is_graph_output():
+            readers = [reader for reader in value.consumers() if op_of(reader) != "Shape"]
+            if not readers or not inside.issuperset(readers) or value.is_graph_output():
                 graph.outputs.append(copies[value])
-    return ir.Model(graph, ir_version=model.ir_version)
+    takes_time = _all_vary(graph, [copies[node.outputs[0]] for node in nodes])
+    return ir.Model(graph, ir_version=model.ir_version) if takes_time else None
+
+
+def _all_vary(graph: ir.Graph, values: Sequence[ir.Value]) -> bool:
+    """At fixed shapes, what is made from sizes alone is a constant, which takes no time."""
+    varying = set(graph.inputs)
+    for node in graph:
+        varying.update(() if varying.isdisjoint(node.inputs) else node.outputs)
+    return varying.issuperset(values)
 
 
 def _around(

@@ -15,7 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
-from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.onnx_api import ONNX_ERRORS, opset_of
 from orchestrator.graph.ops import QUANTISERS, RANDOM
 from orchestrator.graph.values import constant, has_subgraphs, inputs_of, name_of, op_of
 
@@ -29,6 +29,11 @@ _UNKNOWN = -(1 << 40)
 _SYMBOL = "trt-recipe.size."
 _MOVE_FIRST = {"Gather", "Slice", "Squeeze", "Unsqueeze", "Reshape", "Identity"}
 _ARITHMETIC = {"Add", "Sub", "Mul", "Div", "Mod", "Min", "Max"}
+_SLOW = {"Resize", "Upsample", "GridSample", "RoiAlign", "Col2Im", "LRN", "DFT", "STFT"}
+_SLOW |= {"DeformConv", "MaxPool", "AveragePool", "LpPool", "MaxUnpool"}
+"""ONNX's reference operators take these, at least in some releases, element by element: minutes for one tensor."""
+_NOT_COMPUTED = RANDOM | QUANTISERS | _SLOW | {"Dropout"}
+_DECLARED = "trt-recipe.declared-shapes"
 
 
 class Analysis:
@@ -37,6 +42,8 @@ class Analysis:
     def __init__(self, model: ir.Model, inputs: Shapes | None = None) -> None:
         self._opset = opset_of(model)
         self._symbols: dict[object, int] = {}
+        self._signed: set[int] = set()
+        """The symbols that may stand for a negative number."""
         self._sizes: dict[ir.Value, list[int] | None] = {}
         self._values: dict[ir.Value, NDArray[Any]] = {}
         for value in model.graph.inputs:
@@ -77,6 +84,8 @@ class Analysis:
         return self._sizes[value]
 
     def _value(self, value: ir.Value) -> NDArray[Any] | None:
+        if value.dtype == ir.DataType.STRING:
+            return None
         return self._values[value] if value in self._values else constant(value, _MOST_COMPUTED)
 
     def _small(self, value: ir.Value) -> NDArray[Any] | None:
@@ -87,6 +96,8 @@ class Analysis:
         inferred = {} if node.domain or has_subgraphs(node) else self._by_schema(node)
         for value in node.outputs:
             declared, sizes = self._declared(value), inferred.get(name_of(value))
+            if value.is_graph_output() and declared is not None:  # Making an input dynamic leaves these behind.
+                declared = [self._symbol() for _ in declared]
             if value.index() == 0 and not node.domain:
                 sizes = self._by_partial_target(node) or sizes
             if sizes is not None and declared is not None and len(sizes) == len(declared):
@@ -106,7 +117,7 @@ class Analysis:
         try:
             schema = onnx.defs.get_schema(node.op_type, self._opset)
             found = onnx.shape_inference.infer_node_outputs(schema, ir.serde.serialize_node(node), types, data)
-        except (onnx.defs.SchemaError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        except (onnx.defs.SchemaError, *ONNX_ERRORS):
             return {}
         shapes = {name: kind.tensor_type.shape for name, kind in found.items() if kind.tensor_type.HasField("shape")}
         return {name: [self._size(dim) for dim in shape.dim] for name, shape in shapes.items()}
@@ -118,10 +129,12 @@ class Analysis:
 
     def _by_partial_target(self, node: ir.Node) -> list[int] | None:
         """ONNX takes a target shape only if it knows all of it."""
-        if node.op_type not in ("Reshape", "Expand", "ConstantOfShape"):
+        stretches = node.attributes.get_string("keep_aspect_ratio_policy", "stretch") == "stretch"
+        resizes = node.op_type == "Resize" and stretches and "axes" not in node.attributes
+        if not resizes and node.op_type not in ("Reshape", "Expand", "ConstantOfShape"):
             return None
         target, source = self._small(inputs_of(node)[-1]), self._shape(inputs_of(node)[0])
-        if target is None or target.ndim != 1 or source is None:
+        if target is None or target.ndim != 1 or target.dtype != np.int64 or source is None:
             return None
         sizes: list[int] = target.tolist()
         if node.op_type == "Expand":
@@ -150,10 +163,12 @@ class Analysis:
             part = slice(node.attributes.get_int("start", 0), node.attributes.get_int("end"))
             self._values[node.outputs[0]] = np.array(sizes[part], np.int64)
             return
+        if op == "Resize" and (same := self._resized_to_own_size(node)) is not None:
+            self._values[node.outputs[0]] = same
         shapes = [self._shape(value) for value in node.outputs]
         small = all(sizes is not None and _is_static(sizes) and math.prod(sizes) <= _MOST_COMPUTED for sizes in shapes)
         known = all(value in self._values or value.is_initializer() for value in inputs_of(node))
-        if not small or not known or node.domain or op in RANDOM | QUANTISERS | {"Dropout"} or has_subgraphs(node):
+        if not small or not known or node.domain or op in _NOT_COMPUTED or has_subgraphs(node):
             return
         arrays = [array for value in inputs_of(node) if (array := self._value(value)) is not None]
         if len(arrays) == len(inputs_of(node)):
@@ -162,6 +177,13 @@ class Analysis:
                     if list(array.shape) == self._shape(value) and value.dtype is not None:
                         self._values[value] = array.astype(value.dtype.numpy(), copy=False)
 
+    def _resized_to_own_size(self, node: ir.Node) -> NDArray[Any] | None:
+        """A position embedding, at the size that it was trained for."""
+        source, target = inputs_of(node)[0], self._small(inputs_of(node)[-1])
+        plain = not node.attributes.get_string("coordinate_transformation_mode", "").startswith("tf_")
+        same = target is not None and target.dtype == np.int64 and target.tolist() == self._shape(source)
+        return self._value(source) if plain and same and "axes" not in node.attributes else None
+
     def _results(self, node: ir.Node, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         op, unknown = node.op_type, [_unknowns(array) for array in arrays]
         vague = [bool(mask.any()) for mask in unknown]
@@ -169,36 +191,51 @@ class Analysis:
         if not any(vague) or moves or (op == "Cast" and node.outputs[0].dtype == ir.DataType.INT64):
             return self._evaluate(node, arrays)
         if op == "Equal" and not vague[1] and (arrays[1] < 0).all():  # PyTorch's test for -1 in `expand`
-            return self._evaluate(node, arrays)
-        if op in _ARITHMETIC and len(arrays) == 2:
-            operands = np.broadcast(*arrays)
-            keys = [(op, *map(int, pair)) for pair in operands]  # type: ignore[misc, unused-ignore]
-            symbols = np.array([self._symbol(key) for key in keys]).reshape(operands.shape)
+            return self._evaluate(node, arrays) if self._signed.isdisjoint(arrays[0].ravel().tolist()) else []
+        if op in _ARITHMETIC and len(arrays) == 2 and (operands := np.broadcast(*arrays)).size <= _READ_BY_INFERENCE:
+            pairs = zip(*(np.broadcast_to(array, operands.shape).ravel().tolist() for array in arrays), strict=True)
+            symbols = np.array([self._derived(op, pair) for pair in pairs]).reshape(operands.shape)
             return [np.where(unknown[0] | unknown[1], symbols, self._evaluate(node, arrays)[0])]
         return []
 
+    def _derived(self, op: str, operands: tuple[int, ...]) -> int:
+        symbol = self._symbol((op, *operands))
+        if op == "Sub" or any(_UNKNOWN < each < 0 or each in self._signed for each in operands):
+            self._signed.add(symbol)
+        return symbol
+
     def _evaluate(self, node: ir.Node, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
+        if node.op_type == "Div" and arrays[0].dtype.kind == "i":  # Exact, so that no release of ONNX rounds it down.
+            arrays = [np.asarray(arrays[0] - np.fmod(*arrays)), arrays[1]]
         feed = dict(zip(map(name_of, inputs_of(node)), arrays, strict=True))
         results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": self._opset}).run(None, feed)
         return [np.asarray(result) for result in results]
 
 
 def sharpen_shapes(model: ir.Model) -> None:
-    """Write into the model the sizes and contents that hold for every input. Its inputs and outputs are left alone."""
+    """Write into the model the sizes and contents that hold for every input."""
     analysis = Analysis(model)
-    for value in _inner(model):
+    model.graph.meta[_DECLARED] = [value.shape for value in _interface(model)]
+    for value in (*_interface(model), *_inner(model)):
         if (sizes := analysis.symbolic(value)) is not None:
             value.shape = ir.Shape(sizes)
+    for value in _inner(model):
         if (array := analysis.constant(value)) is not None:
             value.const_value = ir.Tensor(array, value.dtype)
 
 
 def forget_findings(model: ir.Model) -> None:
     """Undo `sharpen_shapes`, but for fixed sizes. Everything else takes a tensor with contents for a weight."""
+    for value, shape in zip(_interface(model), model.graph.meta.pop(_DECLARED), strict=True):
+        value.shape = shape
     for value in _inner(model):
         value.const_value = None
         if value.shape is not None:
             value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
+
+
+def _interface(model: ir.Model) -> list[ir.Value]:
+    return [*model.graph.inputs, *model.graph.outputs]
 
 
 def _inner(model: ir.Model) -> list[ir.Value]:

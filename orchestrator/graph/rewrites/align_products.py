@@ -5,15 +5,10 @@ Columns of zeros pass through both products untouched, so they are added once an
 
 import onnx_ir as ir
 
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import sizes
+from orchestrator.graph.rewrites.layers import only_reader, sizes
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
-from orchestrator.graph.values import (
-    inputs_of,
-    op_of,
-    precision_of,
-)
+from orchestrator.graph.values import inputs_of, op_of, precision_of
 
 _ALIGNMENT = 8
 
@@ -27,7 +22,7 @@ class AlignProducts(NodeRewrite):
 
     def accepts(self, node: ir.Node) -> bool:
         inner = inputs_of(node)[1].producer() if op_of(node) == "MatMul" else None
-        if inner is None or op_of(inner) != "MatMul" or not only_user(inner.outputs[0]):
+        if inner is None or op_of(inner) != "MatMul" or not only_reader(inner.outputs[0]):
             return False
         shapes = [sizes(value) for value in (*inputs_of(inner), inputs_of(node)[0])]
         columns = shapes[1][-1] if min(map(len, shapes)) > 1 and precision_of(node.outputs[0]) else None
@@ -38,11 +33,8 @@ class AlignProducts(NodeRewrite):
         inner = summary.producer()
         assert inner is not None
         values = inputs_of(inner)[1]
-        *outer, columns = (
-            0 if axis else int(str(size))
-            for axis, size in zip(range(1 - len(sizes(values)), 1), sizes(values), strict=True)
-        )
+        outer, columns = [0] * (len(sizes(values)) - 1), int(str(sizes(values)[-1]))
         padded = Replacement(new.editor, inner).pad(values, [*outer, 0], [*outer, -columns % _ALIGNMENT])
         inner.replace_input_with(1, padded)
-        summary.shape = None
+        summary.shape = summary.const_value = None
         return new.slice(new.main("MatMul", left, summary), [-1], [0], [columns])

@@ -6,7 +6,6 @@ the input, and that constant direction can carry any bias. With the norm's own s
     (z * g + s) @ W + b  =  (z + c) @ (M - mean of M's rows + (s @ W + b) / (c * width)),  where M = g[:, None] * W
 """
 
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,13 +20,7 @@ from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import Rewrite
 from orchestrator.graph.rewrites.stacked_heads import stacked_heads
 from orchestrator.graph.tidy import remove_unused
-from orchestrator.graph.values import (
-    Editor,
-    behind,
-    constant,
-    inputs_of,
-    op_of,
-)
+from orchestrator.graph.values import Editor, behind, constant, inputs_of, op_of, precision_of
 
 _OFFSET = 0.5
 """`c`. A larger one rounds `z` more coarsely, and a smaller one lets the bias swamp the weights."""
@@ -75,9 +68,11 @@ class BiasFreeQkv(Rewrite):
 
 
 def _is_plain_norm(node: ir.Node) -> bool:
-    if op_of(node) != "LayerNormalization" or len(node.outputs) > 1:
+    if op_of(node) != "LayerNormalization" or len(node.outputs) > 1 or node.outputs[0].const_value is not None:
         return False
     source, *parameters = inputs_of(node)
+    if not sizes(source) or not precision_of(source):
+        return False
     last = node.attributes.get_int("axis", -1) in (-1, len(sizes(source)) - 1)
     return last and all(v.const_value is not None and list(fixed_shape(v)) == sizes(source)[-1:] for v in parameters)
 
@@ -127,9 +122,7 @@ def _moved_alike(editor: Editor, value: ir.Value, copies: dict[ir.Value, ir.Valu
         node = value.producer()
         assert node is not None
         moved = [_moved_alike(editor, each, copies) for each in _data(node)]
-        rest = list(itertools.takewhile(lambda each: each is not None, node.inputs[len(moved) :]))
-        settings = {name: each.value for name, each in node.attributes.items()}
-        copies[value] = Replacement(editor, node).op(node.op_type, *moved, *filter(None, rest), **settings)
+        copies[value] = Replacement(editor, node).like(node, *moved, *node.inputs[len(moved) :])
     return copies[value]
 
 

@@ -7,16 +7,11 @@ import math
 
 import onnx_ir as ir
 
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import Convolution, sizes
+from orchestrator.graph.rewrites.layers import Convolution, only_reader, sizes
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import ConvRewrite
 from orchestrator.graph.shapes import Shapes
-from orchestrator.graph.values import (
-    inputs_of,
-    name_of,
-    op_of,
-)
+from orchestrator.graph.values import constant, inputs_of, name_of, op_of
 
 
 class ConvBeforeResize(ConvRewrite):
@@ -30,7 +25,7 @@ class ConvBeforeResize(ConvRewrite):
 
     def fits(self, conv: Convolution) -> bool:
         parts = _parts(conv)
-        return conv.pointwise and all(isinstance(_channels(part), int) for part in parts) and any(map(_resize, parts))
+        return conv.pointwise and all(map(_channels, parts)) and any(map(_resize, parts))
 
     def promising(self, site: ir.Node, shapes: Shapes) -> bool:
         """Where a real image is enlarged, and no channels are added."""
@@ -45,7 +40,7 @@ class ConvBeforeResize(ConvRewrite):
     def replace(self, new: Replacement, conv: Convolution) -> ir.Value:
         weights, bias, start, terms = conv.weights(), conv.bias(), 0, []
         for part in _parts(conv):
-            resize, end = _resize(part), start + int(str(_channels(part)))
+            resize, end = _resize(part), start + _channels(part)
             term = new.conv(inputs_of(resize)[0] if resize else part, weights[:, start:end], bias)
             terms.append(_resized(new, term, resize, conv.shape[0]) if resize else term)
             bias, start = None, end
@@ -55,8 +50,9 @@ class ConvBeforeResize(ConvRewrite):
         return total
 
 
-def _channels(value: ir.Value) -> object:
-    return next(iter(sizes(value)[1:]), None)
+def _channels(value: ir.Value) -> int:
+    """0 where they are not known."""
+    return next((size for size in sizes(value)[1:2] if isinstance(size, int)), 0)
 
 
 def _parts(conv: Convolution) -> list[ir.Value]:
@@ -64,33 +60,29 @@ def _parts(conv: Convolution) -> list[ir.Value]:
     joins = (
         maker is not None and op_of(maker) == "Concat" and maker.attributes.get_int("axis") in (1, 1 - len(conv.shape))
     )
-    return inputs_of(maker) if maker and joins and only_user(conv.source) else [conv.source]
+    return inputs_of(maker) if maker and joins and only_reader(conv.source) else [conv.source]
 
 
 def _resize(value: ir.Value) -> ir.Node | None:
     """The node that made it, if each result is a weighted average of pixels of its own channel."""
     node = value.producer()
-    if node is None or op_of(node) != "Resize" or not only_user(value):
+    if node is None or op_of(node) != "Resize" or not only_reader(value):
         return None
     given = node.attributes
     unusual = "axes" in given or given.get_string("keep_aspect_ratio_policy", "stretch") != "stretch"
     crops = given.get_string("coordinate_transformation_mode", "") == "tf_crop_and_resize"
-    return None if unusual or crops or _channels(value) != _channels(inputs_of(node)[0]) else node
+    scales = constant(node.inputs[2]) if len(node.inputs) > 2 else None
+    mixes = _channels(value) != _channels(inputs_of(node)[0]) or (scales is not None and (scales[1:2] != 1).any())
+    return None if unusual or crops or mixes else node
 
 
 def _resized(new: Replacement, value: ir.Value, resize: ir.Node, channels: int) -> ir.Value:
     rest = list(resize.inputs[1:])
-    if len(rest) > 2 and (target := rest[2]) is not None:
+    if len(rest) > 2 and (target := rest[2]) is not None and sizes(target) != [0]:
         parts = (
             new.slice(target, [0], [0], [1]),
             new.ints(channels),
             new.slice(target, [0], [2], [len(sizes(resize.outputs[0]))]),
         )
         rest[2] = new.op("Concat", *parts, axis=0)
-    result = new.op("Resize", value, **{name: each.value for name, each in resize.attributes.items()})
-    node = result.producer()
-    assert node is not None
-    node.resize_inputs(len(resize.inputs))
-    for index, operand in enumerate(rest, 1):
-        node.replace_input_with(index, operand)
-    return result
+    return new.like(resize, value, *rest)

@@ -9,9 +9,7 @@ from orchestrator.graph.rewrites.layers import Convolution, fixed_shape
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import ConvRewrite
 from orchestrator.graph.shapes import Shapes
-from orchestrator.graph.values import (
-    inputs_of,
-)
+from orchestrator.graph.values import inputs_of
 
 _LEAST_DILATION = 6
 

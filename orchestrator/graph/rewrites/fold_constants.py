@@ -11,15 +11,7 @@ import onnx_ir as ir
 from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.rewrite import Rewrite
 from orchestrator.graph.tidy import remove_unused
-from orchestrator.graph.values import (
-    Editor,
-    constant,
-    inputs_of,
-    op_of,
-    read_tensor,
-    rewire,
-    scalar,
-)
+from orchestrator.graph.values import Editor, constant, inputs_of, op_of, read_tensor, rewire, scalar
 
 _MANY = 200
 _KEEP_VALUES = {"Reshape", "Expand", "Identity", "Squeeze", "Unsqueeze", "Flatten", "Tile", "Cast"}
@@ -49,20 +41,16 @@ class FoldConstants(Rewrite):
                 assert node is not None
                 rewire(value, inputs_of(node)[0])
             elif not gone.issuperset(value.consumers()):
-                rewire(
-                    value,
-                    editor.constant(
-                        f"{value.name}_folded", ir.Tensor(np.array(read_tensor(value.const_value)), value.dtype)
-                    ),
-                )
+                tensor = ir.Tensor(np.array(read_tensor(value.const_value)), value.dtype)
+                rewire(value, editor.constant(f"{value.name}_folded", tensor))
         remove_unused(model)
 
 
 def _is_idle(node: ir.Node) -> bool:
     source = next(iter(inputs_of(node)), None)
-    if source is None or source.shape is None or source.dtype != node.outputs[0].dtype:
+    if source is None or source.shape is None or node.outputs[0].shape is None:
         return False
-    if None in sizes(source) or sizes(source) != sizes(node.outputs[0]):
+    if source.dtype != node.outputs[0].dtype or None in sizes(source) or sizes(source) != sizes(node.outputs[0]):
         return False
     if op_of(node) == "Pad":
         return len(node.inputs) > 1 and (pads := constant(node.inputs[1])) is not None and not pads.any()

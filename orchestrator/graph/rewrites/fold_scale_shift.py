@@ -6,14 +6,10 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import Convolution, contents, fixed_shape, with_constant
+from orchestrator.graph.rewrites.layers import Convolution, contents, fixed_shape, only_reader, with_constant
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import ConvRewrite
-from orchestrator.graph.values import (
-    inputs_of,
-    op_of,
-)
+from orchestrator.graph.values import inputs_of, op_of
 
 
 class FoldScaleShift(ConvRewrite):
@@ -48,7 +44,7 @@ class FoldScaleShift(ConvRewrite):
 def _steps(conv: Convolution) -> list[tuple[ir.Node, Any, Any]]:
     """The nodes behind it that multiply each channel by a number and add one, each with those two."""
     steps, value = [], conv.node.outputs[0]
-    while (node := only_user(value)) and node.graph is conv.node.graph and (step := _affine(node, conv)):
+    while (node := only_reader(value)) and (step := _affine(node, conv)):
         steps.append((node, *step))
         value = node.outputs[0]
     return steps

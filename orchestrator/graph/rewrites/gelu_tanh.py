@@ -11,19 +11,21 @@ from orchestrator.graph.patterns import Match, Pattern, matches
 from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
-from orchestrator.graph.values import (
-    inputs_of,
-    op_of,
-    precision_of,
-    scalar,
-)
+from orchestrator.graph.values import inputs_of, op_of, precision_of, scalar
 
 _LINEAR, _CUBIC, _QUINTIC = 0.79774327, 0.03675584, -0.00031162
 _SATURATED = 6.0
 """Beyond it tanh is 1 in FP32, and the polynomial would soon turn back."""
-_GATE: Pattern = ("Add", ("Erf", [("Div", "x", "divisor"), ("Mul", "x", "factor")]), 1)
-_HALF: Pattern = [("Mul", "x", 0.5), ("Div", "x", 2)]
-_GELU: Pattern = [("Mul", ("Mul", "x", _GATE), 0.5), ("Mul", _HALF, _GATE), ("Mul", "x", ("Mul", _GATE, 0.5))]
+
+
+def _half(whole: Pattern) -> Pattern:
+    return [("Mul", whole, 0.5), ("Div", whole, 2)]
+
+
+_ERF: Pattern = ("Erf", [("Div", "x", "divisor"), ("Mul", "x", "factor")])
+_GATE: Pattern = ("Add", _ERF, 1)
+_NORMAL: Pattern = [_half(_GATE), ("Add", _half(_ERF), 0.5)]
+_GELU: Pattern = [_half(("Mul", "x", _GATE)), ("Mul", _half("x"), _GATE), ("Mul", "x", _NORMAL)]
 
 
 class GeluTanh(NodeRewrite):
@@ -53,14 +55,11 @@ class GeluTanh(NodeRewrite):
 
 
 def _spelled_out(node: ir.Node) -> Match | None:
-    for match in matches(_GELU, node.outputs[0]) if op_of(node) == "Mul" else ():
+    for match in matches(_GELU, node.outputs[0]) if op_of(node) in ("Mul", "Div") else ():
         x, power = match.values["x"], -1 if "divisor" in match.values else 1
         number = match.values["divisor" if power < 0 else "factor"]
         fits = all(len(sizes(each)) <= len(sizes(x)) for each in (number, *match.numbers))
-        if (
-            fits
-            and x.dtype == node.outputs[0].dtype
-            and math.isclose((scalar(number) or 1) ** power, 0.5**0.5, rel_tol=1e-3)
-        ):
+        floats = x.dtype == node.outputs[0].dtype and all(precision_of(each.outputs[0]) for each in match.nodes)
+        if fits and floats and math.isclose((scalar(number) or 1) ** power, 0.5**0.5, rel_tol=1e-3):
             return match
     return None

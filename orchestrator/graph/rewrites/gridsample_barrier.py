@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from orchestrator.graph.rewrites.rewrite import Rewrite
 from orchestrator.graph.shapes import Shapes
-from orchestrator.graph.values import Editor, inputs_of, name_of, op_of
+from orchestrator.graph.values import Editor, inputs_of, name_of, op_of, precision_of
 
 _MOST_CHANNELS = 1024
 _EXPANSION = 4
@@ -29,9 +29,10 @@ class GridSampleBarrier(Rewrite):
     needs_shapes = False
 
     def sites(self, model: ir.Model) -> list[ir.Node]:
-        shapes = {node: list(inputs_of(node)[0].shape or ()) for node in model.graph if op_of(node) == "GridSample"}
+        samplers = (node for node in model.graph if op_of(node) == "GridSample" and precision_of(node.inputs[0]))
+        shapes = {node: list(inputs_of(node)[0].shape or ()) for node in samplers}
         channels = {node: shape[1] for node, shape in shapes.items() if len(shape) == 4}
-        return [node for node, count in channels.items() if isinstance(count, int) and count <= _MOST_CHANNELS]
+        return [node for node, count in channels.items() if isinstance(count, int) and 0 < count <= _MOST_CHANNELS]
 
     def promising(self, site: ir.Node, shapes: Shapes) -> bool:
         given, made = (math.prod(shapes.get(name_of(value), ())) for value in (inputs_of(site)[0], site.outputs[0]))

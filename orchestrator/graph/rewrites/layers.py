@@ -1,5 +1,6 @@
 """Reads the layers that rewrites start from. The model's shapes and constants have been sharpened."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,7 +8,6 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from orchestrator.graph.blocks.norms import only_user
 from orchestrator.graph.values import inputs_of, op_of, precision_of, read_tensor, scalar
 
 
@@ -19,8 +19,13 @@ def contents(value: ir.Value) -> NDArray[Any]:
 
 def sizes(value: ir.Value) -> list[int | str | None]:
     """Equal names stand for equal sizes. Empty where even the rank is unknown."""
-    declared = value.is_graph_input() or value.is_graph_output()  # Exporters give unequal sizes one name.
-    return [size if isinstance(size, int) else None if declared else size.value for size in value.shape or ()]
+    return [size if isinstance(size, int) else size.value for size in value.shape or ()]
+
+
+def only_reader(value: ir.Value) -> ir.Node | None:
+    """The node that reads it, if nothing else does, and that only once and not from inside an If or a Loop."""
+    readers = [use.node for use in value.uses()]
+    return readers[0] if len(readers) == 1 and readers[0].graph is value.graph and not value.is_graph_output() else None
 
 
 def fixed_shape(constant: ir.Value) -> tuple[int, ...]:
@@ -43,7 +48,9 @@ def scaling(node: ir.Node | None) -> tuple[ir.Value, float] | None:
         source, number = operands
     else:
         return None
-    if not (factor := scalar(number)) or len(fixed_shape(number)) > len(sizes(source)) or not precision_of(source):
+    if not precision_of(source) or not (factor := scalar(number)) or not math.isfinite(factor):
+        return None
+    if len(fixed_shape(number)) > len(sizes(source)):
         return None
     return source, 1 / factor if op_of(node) == "Div" else factor
 
@@ -114,9 +121,9 @@ class Linear:
         if matrix is None or matrix.const_value is None or len(fixed_shape(matrix)) != 2 or not precision_of(matrix):
             return None
         nodes, bias, factor = [node], None, 1.0
-        user = only_user(node.outputs[0])
+        user = only_reader(node.outputs[0])
         if user and (operands := with_constant(user, "Add")) and fixed_shape(operands[1]) == fixed_shape(matrix)[1:]:
-            nodes, bias, user = [node, user], operands[1], only_user(user.outputs[0])
+            nodes, bias, user = [node, user], operands[1], only_reader(user.outputs[0])
         if user and (scaled := scaling(user)):
             nodes, factor = [*nodes, user], scaled[1]
         return cls(nodes, bias, factor)

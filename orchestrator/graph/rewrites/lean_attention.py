@@ -7,17 +7,10 @@ every query. Each of these costs a copy in every layer.
 import onnx_ir as ir
 
 from orchestrator.graph.blocks.attention import match_attention
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import contents, scaling, sizes, with_constant
+from orchestrator.graph.rewrites.layers import contents, only_reader, scaling, sizes, with_constant
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
-from orchestrator.graph.values import (
-    behind,
-    inputs_of,
-    name_of,
-    op_of,
-    scalar,
-)
+from orchestrator.graph.values import behind, inputs_of, name_of, op_of, scalar
 
 _REACH = 8
 
@@ -63,11 +56,11 @@ class LeanAttention(NodeRewrite):
 
 def attention_from(product: ir.Node) -> list[ir.Node]:
     """The nodes of the attention that starts with this product of queries and keys, if one does."""
-    node = only_user(product.outputs[0]) if op_of(product) == "MatMul" else None
+    node = only_reader(product.outputs[0]) if op_of(product) == "MatMul" else None
     for _ in range(_REACH):
         if node is None or op_of(node) == "Softmax":
             break
-        node = only_user(node.outputs[0])
+        node = only_reader(node.outputs[0])
     members = match_attention(node) if node else []
     return members if members[:1] == [product] else []
 
@@ -92,7 +85,7 @@ def _before_detour(keys: ir.Value) -> ir.Value | None:
 
 
 def _mask_addition(product: ir.Node) -> ir.Node | None:
-    add = only_user(product.outputs[0])
+    add = only_reader(product.outputs[0])
     return add if add and op_of(add) == "Add" and add.inputs[0] is product.outputs[0] else None
 
 
@@ -102,9 +95,9 @@ def _narrow_condition(add: ir.Node) -> ir.Value | None:
     where = mask.producer()
     if where is None or op_of(where) != "Where" or any(scalar(value) is None for value in inputs_of(where)[1:]):
         return None
-    if len(sizes(mask)) != len(sizes(scores)) or any(
-        a == 1 != b for a, b in zip(sizes(scores), sizes(mask), strict=True)
-    ):
+    if not sizes(mask) or len(sizes(mask)) != len(sizes(scores)):
+        return None
+    if any(a == 1 != b for a, b in zip(sizes(scores), sizes(mask), strict=True)):
         return None
     condition = behind(inputs_of(where)[0], {"Expand"})
     if (operands := with_constant(condition.producer(), "And")) and contents(operands[1]).all():

@@ -14,9 +14,7 @@ from orchestrator.graph.rewrites.layers import Convolution, fixed_shape
 from orchestrator.graph.rewrites.replacement import Replacement, Size
 from orchestrator.graph.rewrites.rewrite import ConvRewrite
 from orchestrator.graph.shapes import Shapes
-from orchestrator.graph.values import (
-    inputs_of,
-)
+from orchestrator.graph.values import inputs_of
 
 _LEAST_TAPS = 16
 _LEAST_WIDTH = 8

@@ -3,8 +3,7 @@
 import numpy as np
 import onnx_ir as ir
 
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import Convolution
+from orchestrator.graph.rewrites.layers import Convolution, only_reader
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import ConvRewrite
 from orchestrator.graph.shapes import Shapes
@@ -43,5 +42,5 @@ class MergeConvs(ConvRewrite):
 
 
 def _depthwise_before(conv: Convolution) -> Convolution | None:
-    first = Convolution.of(conv.source.producer()) if only_user(conv.source) else None
+    first = Convolution.of(conv.source.producer()) if only_reader(conv.source) else None
     return first if first and first.shape[:2] == (first.groups, 1) else None

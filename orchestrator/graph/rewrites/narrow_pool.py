@@ -8,12 +8,7 @@ import onnx_ir as ir
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
 from orchestrator.graph.shapes import Shapes
-from orchestrator.graph.values import (
-    inputs_of,
-    name_of,
-    op_of,
-    precision_of,
-)
+from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of
 
 _MOST_CHANNELS = 4
 _MOST_TAPS = 16

@@ -38,6 +38,18 @@ class Replacement:
         self._node.graph.insert_before(self._node, node)
         return node.outputs[0]
 
+    def like(self, node: ir.Node, *inputs: ir.Value | None) -> ir.Value:
+        """A node of the same kind on other inputs, of which later ones may be left out."""
+        assert inputs[0] is not None
+        result = self.op(node.op_type, inputs[0], **{name: each.value for name, each in node.attributes.items()})
+        copy = result.producer()
+        assert copy is not None
+        given = {index: operand for index, operand in enumerate(inputs) if operand is not None}
+        copy.resize_inputs(max(given) + 1)
+        for index, operand in given.items():
+            copy.replace_input_with(index, operand)
+        return result
+
     def main(self, op: str, *inputs: ir.Value, **attributes: Any) -> ir.Value:
         result = self.op(op, *inputs, **attributes)
         self._main = result.producer()

@@ -86,7 +86,7 @@ class NodeRewrite(Rewrite):
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
-        for node in sites:
+        for node in filter(self.accepts, sites):  # Rewriting one site can undo the next.
             new, old = Replacement(editor, node), self.result(node)
             new.finish(self.write(new, node), old)
         remove_unused(model)

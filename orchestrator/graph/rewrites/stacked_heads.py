@@ -5,14 +5,8 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from orchestrator.graph.blocks.norms import only_user
-from orchestrator.graph.rewrites.layers import sizes
-from orchestrator.graph.values import (
-    constant,
-    inputs_of,
-    op_of,
-    scalar,
-)
+from orchestrator.graph.rewrites.layers import only_reader, sizes
+from orchestrator.graph.values import constant, inputs_of, op_of, scalar
 
 
 @dataclass(frozen=True)
@@ -26,19 +20,22 @@ class StackedHeads:
 
 
 def stacked_heads(projected: ir.Value) -> StackedHeads | None:
-    reshape = only_user(projected)
-    transpose = only_user(reshape.outputs[0]) if reshape and op_of(reshape) == "Reshape" else None
-    if not reshape or not transpose or list(transpose.attributes.get_ints("perm", [])) != [2, 0, 3, 1, 4]:
+    reshape = only_reader(projected)
+    transpose = only_reader(reshape.outputs[0]) if reshape and op_of(reshape) == "Reshape" else None
+    if not reshape or not transpose or op_of(transpose) != "Transpose":
+        return None
+    if list(transpose.attributes.get_ints("perm", [])) != [2, 0, 3, 1, 4]:
         return None
     match sizes(reshape.outputs[0])[2:]:
         case [int(parts), int(heads), int(width)] if [parts * heads * width] == sizes(projected)[-1:]:
-            picks = [pick for node in transpose.outputs[0].consumers() for pick in _picks(node, parts)]
+            readers = (node for node in transpose.outputs[0].consumers() if node.graph is transpose.graph)
+            picks = [pick for node in readers for pick in _picks(node, parts)]
             return StackedHeads(inputs_of(reshape)[1], heads, width, picks) if len(picks) == parts else None
     return None
 
 
 def _picks(node: ir.Node, parts: int) -> Iterator[tuple[ir.Node, int]]:
-    first_axis = node.attributes.get_int("axis", 0) == 0
+    first_axis = not node.domain and node.attributes.get_int("axis", 0) == 0
     if op_of(node) == "Gather" and first_axis and (index := constant(node.inputs[1], 1)) is not None and not index.ndim:
         yield node, int(index) % parts
     elif op_of(node) == "Split" and first_axis and len(node.outputs) == parts:
@@ -50,5 +47,5 @@ def _picks(node: ir.Node, parts: int) -> Iterator[tuple[ir.Node, int]]:
 
 
 def _squeeze(value: ir.Value) -> ir.Node | None:
-    user = only_user(value)
+    user = only_reader(value)
     return user if user and op_of(user) == "Squeeze" and [1, *sizes(user.outputs[0])] == sizes(value) else None

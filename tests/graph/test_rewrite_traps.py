@@ -1,0 +1,91 @@
+"""Graphs that resemble a site, or in which one site changes another, under the whole catalogue at once."""
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+import pytest
+
+from orchestrator.graph.prepare.normalise import prepare
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, apply_rewrites
+from tests.graph.rewriting import feed_for, parse
+
+ATTEND = """keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)
+    shares = Softmax<axis = -1>(scores)  y = MatMul(shares, q)"""
+NORM = "(float[n,6,8] x, float[8] wg, float[8] ws, float[8,4] w, float[4] wb) => (float[?,?,?] y)"
+PROJECT = f"product = MatMul(rows, w)  q = Add(product, wb)  {ATTEND}"
+GELU = "<float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2}, float many = {4}>"
+
+TRAPS = {
+    "three products in a row": """(float[n,4,4] a, float[n,4,5] v) => (float[?,?,?] y) {
+        first = MatMul(a, v)  second = MatMul(a, first)  y = MatMul(a, second) }""",
+    "a product with itself": """(float[5,3] k, float[3,5] v) => (float[?,?] y) {
+        summary = MatMul(k, v)  y = MatMul(summary, summary) }""",
+    "three convolutions in a row": """(float[n,4,5,5] x, float[4,1,3,3] wa, float[4,1,1,1] wb, float[3,4,1,1] wc)
+        => (float[?,?,?,?] y) { a = Conv<group = 4>(x, wa)  b = Conv<group = 4>(a, wb)  y = Conv(b, wc) }""",
+    "a slice with steps and no axes": f"""{NORM}
+        <int64[2] from = {{0, 0}}, int64[2] to = {{9, 6}}, int64[2] by = {{1, 2}}> {{
+        normal = LayerNormalization(x, wg, ws)  rows = Slice(normal, from, to, , by)  {PROJECT} }}""",
+    "a pad with axes and no value": f"""{NORM} <int64[2] none = {{0, 0}}, int64[1] axes = {{1}}> {{
+        normal = LayerNormalization(x, wg, ws)  rows = Pad(normal, none, , axes)  {PROJECT} }}""",
+    "a bias added in a branch": f"""{NORM} <float zero = {{0}}> {{
+        rows = LayerNormalization(x, wg, ws)  product = MatMul(rows, w)
+        top = ReduceMax<keepdims = 0>(x)  positive = Greater(top, zero)
+        y = If(positive) <then_branch = a () => (float[?,?,?] mixed) {{ q = Add(product, wb)
+            {ATTEND.replace("y = ", "mixed = ")} }},
+            else_branch = b () => (float[?,?,?] same) {{ same = Abs(x) }}> }}""",
+    "a GELU of whole numbers": f"""(float[n,50] x) => (float[?,?] y) {GELU} {{
+        wide = Mul(x, many)  whole = Cast<to = 6>(wide)  v = Cast<to = 1>(whole)
+        s = Div(v, root)  e = Erf(s)  gate = Add(e, one)  twice = Mul(v, gate)  y = Mul(twice, half) }}""",
+    "a number spread to an unknown rank": """(float[n,3] x) => (float[?] y)
+        <int64[1] flat = {-1}, int64 one = {1}> {
+        size = Shape(x)  long = Greater(size, one)  kept = Compress(size, long)
+        top = ReduceMax<keepdims = 0>(x)  spread = Expand(top, kept)  y = Reshape(spread, flat) }""",
+    "an output declared for one batch": """(float[n,3,4,4] x, float[5,3,2,2] w)
+        => (float[?,?,?,?] y, float[1,3,4,4] z) { z = Tanh(x)  y = Conv<strides = [2, 2]>(z, w) }""",
+    "a difference of sizes that is -1": """(float[n,3] x) => (float[?,?] y)
+        <int64 zero = {0}, int64 three = {3}, int64 less = {-1}> {
+        size = Shape(x)  batch = Gather(size, zero)  gap = Sub(batch, three)  hit = Equal(gap, less)
+        number = Cast<to = 1>(hit)  y = Add(x, number) }""",
+    "a negative whole quotient": """(float[n,3] x) => (float[?,?] y) <int64 a = {-7}, int64 b = {2}> {
+        quotient = Div(a, b)  number = Cast<to = 1>(quotient)  y = Add(x, number) }""",
+    "a part without channels": """(float[n,3,4,4] a, float[n,0,8,8] b, float[2,3,1,1] w) => (float[?,?,?,?] y)
+        <float[4] twice = {1, 1, 2, 2}> {
+        large = Resize<mode = "linear">(a, , twice)  both = Concat<axis = 1>(large, b)  y = Conv(both, w) }""",
+    "a resize that shifts channels": """(float[n,3,4,4] a, float[9,3,1,1] w) => (float[?,?,?,?] y)
+        <float[4] scales = {1, 1.3, 2, 2}> { large = Resize(a, , scales)  y = Conv(large, w) }""",
+    "text among the constants": """(float[n,2] x) => (float[?,?] y) <string[2] words = {"1.5", "2"}, int64 at = {0}> {
+        word = Gather(words, at)  number = Cast<to = 1>(word)  y = Add(x, number) }""",
+}
+SITES = {
+    "gelu_tanh, halved last": f"""(float[n,50] x) => (float[?,?] y) {GELU} {{
+        s = Div(x, root)  e = Erf(s)  gate = Add(e, one)  twice = Mul(x, gate)  y = Div(twice, two) }}""",
+    "gelu_tanh, as a normal distribution": f"""(float[n,50] x) => (float[?,?] y) {GELU} {{
+        s = Div(x, root)  e = Erf(s)  part = Mul(half, e)  gate = Add(half, part)  y = Mul(x, gate) }}""",
+}
+
+
+def rewritten(text):
+    """The rewrites that found a site, once the result is seen to be the same at several batch sizes."""
+    source = parse(text, 18)
+    model = prepare(ir.from_proto(parse(text, 18))).model
+    declared = [str(value.shape) for value in (*model.graph.inputs, *model.graph.outputs)]
+    done = apply_rewrites(model, {name: ["*"] for name in CATALOGUE}, "prepared")
+    assert declared == [str(value.shape) for value in (*model.graph.inputs, *model.graph.outputs)]
+    onnx.checker.check_model(proto := ir.to_proto(model), full_check=True)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    before, after = (onnxruntime.InferenceSession(each.SerializeToString(), options) for each in (source, proto))
+    for feed in (feed_for(source, n=n, **{"": 0}) for n in (1, 2, 3)):
+        np.testing.assert_allclose(after.run(["y"], feed)[0], before.run(["y"], feed)[0], 1e-4, 2e-4, strict=True)
+    return done
+
+
+@pytest.mark.parametrize("name", TRAPS)
+def test_the_result_stays(name):
+    rewritten(TRAPS[name])
+
+
+@pytest.mark.parametrize("name", SITES)
+def test_another_spelling_is_a_site_too(name):
+    assert name.partition(",")[0] in rewritten(SITES[name])

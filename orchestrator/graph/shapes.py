@@ -33,6 +33,8 @@ _SLOW = {"Resize", "Upsample", "GridSample", "RoiAlign", "Col2Im", "LRN", "DFT",
 _SLOW |= {"DeformConv", "MaxPool", "AveragePool", "LpPool", "MaxUnpool"}
 """ONNX's reference operators take these, at least in some releases, element by element: minutes for one tensor."""
 _NOT_COMPUTED = RANDOM | QUANTISERS | _SLOW | {"Dropout"}
+_FLATTENED_BEFORE_13 = {"Softmax", "LogSoftmax", "Hardmax"}
+"""The reference operators know only the later meaning."""
 _DECLARED = "trt-recipe.declared-shapes"
 
 
@@ -187,6 +189,8 @@ class Analysis:
     def _results(self, node: ir.Node, arrays: list[NDArray[Any]]) -> list[NDArray[Any]]:
         op, unknown = node.op_type, [_unknowns(array) for array in arrays]
         vague = [bool(mask.any()) for mask in unknown]
+        if op in _FLATTENED_BEFORE_13 and self._opset < 13:
+            return []
         moves = op == "Concat" or (op in _MOVE_FIRST and not any(vague[1:])) or (op == "Where" and not vague[0])
         if not any(vague) or moves or (op == "Cast" and node.outputs[0].dtype == ir.DataType.INT64):
             return self._evaluate(node, arrays)
@@ -208,7 +212,10 @@ class Analysis:
         if node.op_type == "Div" and arrays[0].dtype.kind == "i":  # Exact, so that no release of ONNX rounds it down.
             arrays = [np.asarray(arrays[0] - np.fmod(*arrays)), arrays[1]]
         feed = dict(zip(map(name_of, inputs_of(node)), arrays, strict=True))
-        results = ReferenceEvaluator(ir.serde.serialize_node(node), opsets={"": self._opset}).run(None, feed)
+        outputs = [onnx.ValueInfoProto(name=name_of(value)) for value in node.outputs]
+        # In a graph, since a bare node is read by the newest opset's rules whatever `opsets` says.
+        graph = onnx.GraphProto(node=[ir.serde.serialize_node(node)], output=outputs)
+        results = ReferenceEvaluator(graph, opsets={"": self._opset}).run(None, feed)
         return [np.asarray(result) for result in results]
 
 

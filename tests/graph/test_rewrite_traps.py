@@ -16,7 +16,23 @@ NORM = "(float[n,6,8] x, float[8] wg, float[8] ws, float[8,4] w, float[4] wb) =>
 PROJECT = f"product = MatMul(rows, w)  q = Add(product, wb)  {ATTEND}"
 GELU = "<float root = {1.4142135}, float one = {1}, float half = {0.5}, float two = {2}, float many = {4}>"
 
+
+def spelled(source, result):
+    return f"""m{result} = ReduceMean({source}, last)  c{result} = Sub({source}, m{result})
+        s{result} = Pow(c{result}, two)  v{result} = ReduceMean(s{result}, last)  p{result} = Add(v{result}, tiny)
+        r{result} = Sqrt(p{result})  {result} = Div(c{result}, r{result})"""
+
+
+def through_gemm(gemm):
+    return f"""(float[n,6,8] x, float[8] wg, float[8] ws, float[8,8] w, float[8] wb, float[1,1] wc)
+        => (float[?,?,?] y) <int64[2] merged = {{-1, 8}}, int64[3] split = {{-1, 6, 8}}> {{
+        normal = LayerNormalization(x, wg, ws)  flat = Reshape(normal, merged)
+        product = {gemm}  q = Reshape(product, split)  {ATTEND} }}"""
+
+
 TRAPS = {
+    "a Gemm that scales its bias": through_gemm("Gemm<beta = 2.0>(flat, w, wb)"),
+    "a Gemm with one bias for all": through_gemm("Gemm(flat, w, wc)"),
     "three products in a row": """(float[n,4,4] a, float[n,4,5] v) => (float[?,?,?] y) {
         first = MatMul(a, v)  second = MatMul(a, first)  y = MatMul(a, second) }""",
     "a product with itself": """(float[5,3] k, float[3,5] v) => (float[?,?] y) {
@@ -58,6 +74,12 @@ TRAPS = {
         word = Gather(words, at)  number = Cast<to = 1>(word)  y = Add(x, number) }""",
 }
 SITES = {
+    "bias_free_qkv, behind two spelled-out norms": f"""{NORM}
+        <float two = {{2}}, float tiny = {{0.01}}, int64[1] last = {{-1}}> {{
+        {spelled("x", "first")}  scaled = Mul(first, wg)  shifted = Add(scaled, ws)  {spelled("shifted", "rows")}
+        other = MatMul(shifted, w)  v = Add(other, wb)  {PROJECT.replace("shares, q", "shares, v")} }}""",
+    "bias_free_qkv, with a Gemm": through_gemm("Gemm(flat, w, wb)"),
+    "bias_free_qkv, with a transposing Gemm": through_gemm("Gemm<transB = 1>(flat, w, wb)"),
     "gelu_tanh, halved last": f"""(float[n,50] x) => (float[?,?] y) {GELU} {{
         s = Div(x, root)  e = Erf(s)  gate = Add(e, one)  twice = Mul(x, gate)  y = Div(twice, two) }}""",
     "gelu_tanh, as a normal distribution": f"""(float[n,50] x) => (float[?,?] y) {GELU} {{

@@ -1,6 +1,8 @@
 """Shapes behind arithmetic on sizes."""
 
+import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
 from orchestrator.graph.prepare.normalise import prepare
@@ -29,3 +31,25 @@ def test_only_what_holds_for_the_inputs_is_found(inputs, expected):
     assert {name: analysis.shape(values[name]) for name in expected} == expected
     assert analysis.constant(values["each"]).tolist() == [4]
     assert (analysis.constant(values["twice"]) is None) == (not inputs)
+
+
+@pytest.mark.parametrize(
+    ("opset", "node", "computed"),
+    [
+        (9, "Clip<min = -0.1, max = 0.2>", True),
+        (11, "Unsqueeze<axes = [1]>", True),
+        (17, "ReduceMean<axes = [1]>", True),
+        (11, "Softmax<axis = 1>", False),
+        (13, "Softmax<axis = 1>", True),
+        (13, "MaxPool<kernel_shape = [2]>", False),
+    ],
+)
+def test_a_constant_is_computed_by_the_rules_of_its_opset_or_not_at_all(opset, node, computed):
+    rank = "?,?,?,?" if "Unsqueeze" in node else "?,?,?"
+    source = parse(f"(float[2,3,4] w) => (float[{rank}] y) {{ y = {node}(w) }}", opset)
+    expected = onnxruntime.InferenceSession(source.SerializeToString()).run(None, {})[0]
+    model = prepare(ir.from_proto(source)).model
+    found = Analysis(model).constant(model.graph.outputs[0])
+    assert (found is not None) == computed
+    if computed:
+        np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)

@@ -14,6 +14,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from orchestrator.graph.ops import MOVERS
+from orchestrator.graph.precision.fuse_layernorm import Fusion, find_fusions
 from orchestrator.graph.rewrites.layers import Linear, contents, fixed_shape, scaling, sizes
 from orchestrator.graph.rewrites.lean_attention import attention_from
 from orchestrator.graph.rewrites.replacement import Replacement
@@ -25,6 +26,8 @@ from orchestrator.graph.values import Editor, behind, constant, inputs_of, op_of
 _OFFSET = 0.5
 """`c`. A larger one rounds `z` more coarsely, and a smaller one lets the bias swamp the weights."""
 _REACH = 12
+_NORM = "trt-recipe.norm"
+"""In a site's `meta`, for the steps after `sites`: the norm that ends in it."""
 _ROW_MOVERS = {"Reshape", "Transpose", "Slice", "Concat", "Pad", "Identity"}
 
 
@@ -41,21 +44,28 @@ class BiasFreeQkv(Rewrite):
         shares = Softmax<axis = -1>(scores)  y = MatMul(shares, v) }"""
 
     def sites(self, model: ir.Model) -> list[ir.Node]:
-        return [node for node in model.graph if _is_plain_norm(node) and any(each.bias for each in _projections(node))]
+        spelled = {fusion.nodes[-1]: fusion for fusion in find_fusions(model) if len(fusion.shape) == 1}
+        for node in model.graph:
+            node.meta[_NORM] = spelled.get(node) or _single_norm(node)
+        norms = (node for node in model.graph if node.meta[_NORM] and node.outputs[0].const_value is None)
+        return [node for node in norms if any(each.bias for each in _projections(node))]
 
     def covers(self, site: ir.Node) -> list[ir.Node]:
-        return [site, *(node for linear in _projections(site) for node in linear.nodes)]
+        return [*site.meta[_NORM].nodes, *(node for linear in _projections(site) for node in linear.nodes)]
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
-        for norm in sites:
-            source, scale, *rest = inputs_of(norm)
-            gain, new = contents(scale), Replacement(editor, norm)
-            shift = contents(rest[0]) if rest else np.zeros_like(gain)
-            settings = {name: each.value for name, each in norm.attributes.items()}
-            offset = new.main(
-                "LayerNormalization", source, *map(new.floats, (gain * 0 + 1, gain * 0 + _OFFSET)), **settings
+        for norm in reversed(sites):  # A norm's source may be what an earlier site replaces.
+            found: Fusion = norm.meta[_NORM]
+            gain, shift = (
+                np.full(found.shape, neutral, np.float32) if value is None else contents(value).ravel()
+                for value, neutral in ((found.scale, 1), (found.shift, 0))
             )
+            new, settings = Replacement(editor, norm), {"axis": -1, "epsilon": found.epsilon}
+            if op_of(norm) == "LayerNormalization":
+                settings = {name: each.value for name, each in norm.attributes.items()}
+            parameters = (new.floats(np.full(found.shape, number)) for number in (1, _OFFSET))
+            offset = new.main("LayerNormalization", found.source, *parameters, **settings)
             copies = {norm.outputs[0]: offset}
             for linear in _projections(norm):
                 matrix, bias = linear.parameters()
@@ -67,14 +77,16 @@ class BiasFreeQkv(Rewrite):
         remove_unused(model)
 
 
-def _is_plain_norm(node: ir.Node) -> bool:
-    if op_of(node) != "LayerNormalization" or len(node.outputs) > 1 or node.outputs[0].const_value is not None:
-        return False
-    source, *parameters = inputs_of(node)
-    if not sizes(source) or not precision_of(source):
-        return False
-    last = node.attributes.get_int("axis", -1) in (-1, len(sizes(source)) - 1)
-    return last and all(v.const_value is not None and list(fixed_shape(v)) == sizes(source)[-1:] for v in parameters)
+def _single_norm(node: ir.Node) -> Fusion | None:
+    """A LayerNormalization over the last axis, described as a spelled-out one is."""
+    if op_of(node) != "LayerNormalization" or len(node.outputs) > 1 or not precision_of(node.inputs[0]):
+        return None
+    source, scale, *rest = inputs_of(node)
+    shape = [size for size in sizes(source)[-1:] if isinstance(size, int)]
+    last = shape and node.attributes.get_int("axis", -1) in (-1, len(sizes(source)) - 1)
+    if not last or any(v.const_value is None or list(fixed_shape(v)) != shape for v in (scale, *rest)):
+        return None
+    return Fusion([node], source, shape, node.attributes.get_float("epsilon", 1e-5), scale, next(iter(rest), None))
 
 
 def _projections(norm: ir.Node) -> list[Linear]:

@@ -109,7 +109,7 @@ class Convolution:
 
 @dataclass(frozen=True)
 class Linear:
-    """A MatMul with a constant matrix, and the bias and the factor that follow it."""
+    """A MatMul or a Gemm with a constant matrix, and the bias and the factor that follow it."""
 
     nodes: list[ir.Node]
     bias: ir.Value | None
@@ -117,12 +117,14 @@ class Linear:
 
     @classmethod
     def at(cls, node: ir.Node) -> "Linear | None":
-        matrix = inputs_of(node)[1] if op_of(node) == "MatMul" else None
+        matrix = inputs_of(node)[1] if op_of(node) == "MatMul" or _is_plain_gemm(node) else None
         if matrix is None or matrix.const_value is None or len(fixed_shape(matrix)) != 2 or not precision_of(matrix):
             return None
-        nodes, bias, factor = [node], None, 1.0
-        user = only_reader(node.outputs[0])
-        if user and (operands := with_constant(user, "Add")) and fixed_shape(operands[1]) == fixed_shape(matrix)[1:]:
+        nodes, bias, factor = [node], next(iter(inputs_of(node)[2:]), None), 1.0
+        columns, user = (fixed_shape(matrix)[1 - node.attributes.get_int("transB", 0)],), only_reader(node.outputs[0])
+        if bias is not None and (bias.const_value is None or fixed_shape(bias) != columns):
+            return None
+        if bias is None and user and (operands := with_constant(user, "Add")) and fixed_shape(operands[1]) == columns:
             nodes, bias, user = [node, user], operands[1], only_reader(user.outputs[0])
         if user and (scaled := scaling(user)):
             nodes, factor = [*nodes, user], scaled[1]
@@ -135,5 +137,12 @@ class Linear:
     def parameters(self) -> tuple[NDArray[Any], NDArray[Any]]:
         """The matrix and the bias, with the factor in them."""
         matrix = contents(inputs_of(self.nodes[0])[1]).astype(np.float64)
+        matrix = matrix.T if self.nodes[0].attributes.get_int("transB", 0) else matrix
         bias = np.zeros(matrix.shape[1]) if self.bias is None else contents(self.bias)
         return matrix * self.factor, bias * self.factor
+
+
+def _is_plain_gemm(node: ir.Node) -> bool:
+    given = node.attributes
+    unscaled = op_of(node) == "Gemm" and given.get_float("alpha", 1.0) == given.get_float("beta", 1.0) == 1
+    return unscaled and not given.get_int("transA", 0)

@@ -115,6 +115,14 @@ def _uneven_split(node: ir.Node, view: View) -> bool:
     return size is not None and size % len(node.outputs) != 0
 
 
+def _overlong_split(node: ir.Node, view: View) -> bool:
+    size, parts = (
+        view.size(node.inputs[0], setting(node, "axis", 0)) if _uneven_split(node, view) else 0,
+        len(node.outputs),
+    )
+    return bool(size and -(-size // parts) * (parts - 1) > size)
+
+
 def _vector_product(node: ir.Node, view: View) -> bool:
     left = node.inputs[0]
     return left is not None and left.shape is not None and len(left.shape) == 1 and (view.rank(node.inputs[1]) or 0) > 2
@@ -212,6 +220,7 @@ FORMS = [
     ),
     Form("Pad", "a Pad that wraps", lambda n, _: setting(n, "mode") == "wrap", _LATE),
     Form("Pad", "the axes of a Pad", lambda n, _: operands(n, 4)[3], _LATE),
+    Form("Split", "a Split into more parts than its axis fills", _overlong_split),
     Form("Split", "a Split into unequal parts by num_outputs", _uneven_split, _LATE),
     Form(
         "GridSample",

@@ -3,6 +3,7 @@
 import random
 
 import numpy as np
+import onnx_ir as ir
 import onnxruntime
 import pytest
 
@@ -75,3 +76,14 @@ def test_the_nodes_that_a_rewrite_adds_are_raised_with_their_site(tmp_path, squa
     space = space_of(model, tmp_path)
     plan = space.plan(Candidate(space.units.to_fp32(["node_a"], "to test"), rewrites))
     assert plan.precisions() == {"node_a/part/Mul": "fp32", "node_a": "fp32", "node_y": "fp16"}
+
+
+@pytest.mark.parametrize(("stored", "tolerance"), [("fp16", 2e-2), ("bf16", 0.15)])
+@pytest.mark.parametrize("name", [name for name, rewrite in CATALOGUE.items() if rewrite.needs_shapes])
+def test_a_rewrite_keeps_the_result_of_a_model_exported_in_half_precision(tmp_path, name, stored, tolerance):
+    model = parse(CATALOGUE[name].example, 22)
+    half = ir.to_proto(typed(space_of(model, tmp_path / "full", default=stored), {}))
+    space, feeds = space_of(half, tmp_path / "half", default=stored), [feed_for(model)]
+    (before, expected), (after, actual) = (results(space, rewrites, feeds) for rewrites in ({}, {name: ["*"]}))
+    assert before != after
+    np.testing.assert_allclose(actual, expected, atol=tolerance)

@@ -46,6 +46,8 @@ class GeluTanh(NodeRewrite):
 
     def write(self, new: Replacement, node: ir.Node) -> ir.Value:
         x = match.values["x"] if (match := _spelled_out(node)) else inputs_of(node)[0]
+        if (dtype := node.outputs[0].dtype) is not None and dtype != x.dtype:  # Patterns look through Casts.
+            x = new.op("Cast", x, dtype=dtype, to=int(dtype))
         bounded = new.op("Clip", x, new.floats(-_SATURATED), new.floats(_SATURATED))
         square, slope = new.op("Mul", bounded, bounded), new.floats(_QUINTIC)
         for coefficient in (_CUBIC, _LINEAR):
@@ -59,7 +61,7 @@ def _spelled_out(node: ir.Node) -> Match | None:
         x, power = match.values["x"], -1 if "divisor" in match.values else 1
         number = match.values["divisor" if power < 0 else "factor"]
         fits = all(len(sizes(each)) <= len(sizes(x)) for each in (number, *match.numbers))
-        floats = x.dtype == node.outputs[0].dtype and all(precision_of(each.outputs[0]) for each in match.nodes)
+        floats = all(precision_of(each.outputs[0]) for each in match.nodes)
         if fits and floats and math.isclose((scalar(number) or 1) ** power, 0.5**0.5, rel_tol=1e-3):
             return match
     return None

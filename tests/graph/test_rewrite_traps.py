@@ -70,6 +70,8 @@ TRAPS = {
         large = Resize<mode = "linear">(a, , twice)  both = Concat<axis = 1>(large, b)  y = Conv(both, w) }""",
     "a resize that shifts channels": """(float[n,3,4,4] a, float[9,3,1,1] w) => (float[?,?,?,?] y)
         <float[4] scales = {1, 1.3, 2, 2}> { large = Resize(a, , scales)  y = Conv(large, w) }""",
+    "a window larger than the image": """(float[n,2,1,4] x) => (float[?,?,?,?] y) {
+        y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }""",
     "text among the constants": """(float[n,2] x) => (float[?,?] y) <string[2] words = {"1.5", "2"}, int64 at = {0}> {
         word = Gather(words, at)  number = Cast<to = 1>(word)  y = Add(x, number) }""",
 }

@@ -5,6 +5,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.replacement import Replacement
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
 from orchestrator.graph.shapes import Shapes
@@ -28,11 +29,10 @@ class NarrowPool(NodeRewrite):
         given, kernel = node.attributes, list(node.attributes.get_ints("kernel_shape", []))
         padded = any(given.get_ints("pads", [])) or given.get_string("auto_pad", "NOTSET") not in ("NOTSET", "VALID")
         uneven = given.get_int("ceil_mode", 0) or set(given.get_ints("dilations", [1])) != {1}
-        return (
-            list(given.get_ints("strides", [])) == kernel
-            and 1 < math.prod(kernel) <= _MOST_TAPS
-            and not (padded or uneven)
-        )
+        tiles = list(given.get_ints("strides", [])) == kernel and not (padded or uneven)
+        extents = zip(sizes(inputs_of(node)[0])[2:], kernel, strict=False)
+        overhangs = any(isinstance(size, int) and size < taps for size, taps in extents)  # ONNX Runtime takes that.
+        return tiles and not overhangs and 1 < math.prod(kernel) <= _MOST_TAPS
 
     def promising(self, site: ir.Node, shapes: Shapes) -> bool:
         shape = shapes.get(name_of(site.outputs[0]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from orchestrator.pipeline.ownership.names import LEDGER, LOCK, NAMES
+from orchestrator.pipeline.ownership.names import LEDGER, LOCK, PLACES
 from tests.e2e.failing import needs_builder
 from tests.e2e.project import Project, finding, two_layers
 
@@ -49,7 +49,7 @@ def plant(rng, root, clashing):
     places = [rng.choice(among) / rng.choice(HARMLESS) for among in (folders, folders, results) for _ in range(4)]
     places += [folder / "2024-01" for folder in root.glob("artifacts/.cache/v1/*") if folder.is_dir()]
     if clashing:
-        places += [root / "artifacts/tiny" / rng.choice(["", "last-accepted"]) / rng.choice([*NAMES, LOCK])]
+        places += [root / "artifacts/tiny" / rng.choice([*PLACES, LOCK])]
     for path in places:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)
@@ -74,7 +74,7 @@ def test_no_command_changes_a_foreign_file(tmp_path, cli, seed):
         assert {path: state(path) for path in foreign} == foreign, command
         assert "internal-error" not in done.out + done.err, command
         if clashing:
-            assert project.run()["exit_code"] == 2
+            assert project.run()["exit_code"] == 2, planted[-1]
             planted[-1].unlink()
             del foreign[planted[-1]]
     assert project.run()["exit_code"] == 0

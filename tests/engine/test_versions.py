@@ -85,7 +85,7 @@ def test_what_a_version_lacks_is_an_error(monkeypatch, tmp_path, version, option
 
 def test_a_parser_error_names_the_node_where_the_parser_gives_only_its_index(monkeypatch, tmp_path):
     unknown = model("(float[2] x) => (float[2] y) { a = Neg(x)  y = custom.Mystery(a) }")
-    with pytest.raises(EngineError, match="Plugin not found") as caught:
+    with pytest.raises(EngineError, match="no plugin of its name is loaded") as caught:
         stand_in(monkeypatch, tmp_path, "8.6").build(unknown)
     assert (caught.value.code, caught.value.nodes) == ("parse-error", ["node_y"])
 

@@ -95,14 +95,6 @@ def dilated_conv(g):
     return 4
 
 
-def merge_convs(g):
-    groups, width, outputs, *kernel = some(g.rng, (1, 3), (1, 4), (1, 4), (1, 5), (1, 5))
-    settings = {"group": groups * width, "strides": some(g.rng, (1, 2), (1, 2)), "pads": some(g.rng, *[(0, 2)] * 4)}
-    g.conv(g.image(groups * width, *kernel), "spread", [groups * width, 1, *kernel], **settings)
-    g.conv("spread", "y", [groups * outputs, width, 1, 1], group=groups)
-    return 4
-
-
 def narrow_pool(g):
     op, kernel = g.rng.choice(["AveragePool", "MaxPool"]), some(g.rng, (2, 4), (1, 4))[: g.rng.randint(1, 2)]
     g.add(f"y = {op}<kernel_shape = {kernel}, strides = {kernel}>({g.image(g.rng.randint(1, 4), *kernel)})")

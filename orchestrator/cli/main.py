@@ -4,18 +4,33 @@ import gc
 import os
 import sys
 
+_YOUNG_OBJECTS = 300_000
+"""Before the first collection. A cached run makes fewer, nearly all of them validators that live to the end."""
+
 
 def main() -> None:
     _leave_ascii()
     gc.disable()
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")  # Looking for them reads every installed package's metadata.
     from orchestrator.cli.app import dispatch, make_app
     from orchestrator.cli.streams import fill_closed_descriptors
 
     fill_closed_descriptors()
     app = make_app(next(iter(sys.argv[1:]), None))
     gc.freeze()
+    _collect_later()
+    try:
+        dispatch(app)
+    finally:
+        gc.freeze()  # Python would otherwise search all objects for garbage as it ends.
+
+
+def _collect_later() -> None:
+    """Real work is collected as often as ever, since a graph that is done with holds its weights in cycles."""
+    usual = gc.get_threshold()
+    gc.callbacks.append(lambda *_: gc.set_threshold(*usual))
+    gc.set_threshold(_YOUNG_OBJECTS)
     gc.enable()
-    dispatch(app)
 
 
 def _leave_ascii() -> None:

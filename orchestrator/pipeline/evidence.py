@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from orchestrator.accuracy.dataset.gate import doubts
 from orchestrator.accuracy.gate import accuracy_checks
@@ -12,15 +13,16 @@ from orchestrator.core.report import Evidence
 from orchestrator.graph.plan import QUANTISED
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.engines import Built
-from orchestrator.pipeline.imported import import_outputs
 from orchestrator.pipeline.plans import Graph
-from orchestrator.pipeline.proof import Proof
 from orchestrator.pipeline.stages import audit, compare, infer
 from orchestrator.pipeline.stages.handles import Samples
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import Builder
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.samples.locate import ProbeIndex
+
+if TYPE_CHECKING:
+    from orchestrator.pipeline.proof import Proof
 
 _STAGE = "validate"
 _TIMING_NOISE = 1.02
@@ -37,7 +39,7 @@ class Measured:
     audit: Audit | None = None
     probe_checks: list[Check] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
-    proof: Proof | None = None
+    proof: "Proof | None" = None
     """What came back from a bundle, where the outputs did."""
 
     def on_target(self, context: Context) -> bool:
@@ -50,6 +52,8 @@ def measure(context: Context, graph: Graph) -> Measured:
     if measured.reference is None:
         return _unmeasured(context, "The reference is the FP32 engine, and no engine can run here.")
     if context.scheduler.workspace.options.outputs:
+        from orchestrator.pipeline.imported import import_outputs
+
         measured.evidence = "imported"
         measured.outputs, measured.proof, measured.findings = import_outputs(context, graph, measured.reference)
         if context.inputs.feedback:
@@ -91,7 +95,7 @@ def _on_engine(context: Context, graph: Graph, engine: Built, runner: Builder, m
         measured.findings += _against_fp16(context, engine, runner, measured.ran.latency)
 
 
-def _from_bundle(context: Context, graph: Graph, proof: Proof, measured: Measured) -> None:
+def _from_bundle(context: Context, graph: Graph, proof: "Proof", measured: Measured) -> None:
     ran = proof.done.result
     task = audit.task(proof.done.input("inspector.json"), graph.input("plan.json"), ran.aliases)
     audited = context.scheduler.run(task, "").result

@@ -11,7 +11,6 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.tensors import Profile, SampleInfo
 from orchestrator.graph.outline import ModelFacts
 from orchestrator.graph.support.release import Release
-from orchestrator.pipeline.hub import current_commit
 from orchestrator.pipeline.related_sizes import pinned_sizes, wrongly_tied
 from orchestrator.pipeline.scheduler import Done
 from orchestrator.pipeline.stages import fetch, prepare, repair
@@ -48,6 +47,8 @@ class Models:
         if re.match(r"[a-z][a-z0-9+]+://", text, re.IGNORECASE):
             commit = None
             if text.startswith("hf://") and not sha256:
+                from orchestrator.pipeline.hub import current_commit
+
                 commit, warnings = current_commit(text, self._scheduler.workspace.cache.memo_dir)
                 self._findings += warnings
             fetched = self._scheduler.run(fetch.task(fetch.Params(text, sha256, commit)), key[0])

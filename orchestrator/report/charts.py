@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Check, Histogram
-from orchestrator.core.report import Candidate, TensorRange
+from orchestrator.core.report import Candidate, Report, TensorRange
+from orchestrator.report import scores
 from orchestrator.report.wording import EVIDENCE, number, shorten
 
 _FP16_LIMITS = {"FP16 largest: 65504": 65504.0, "FP16 smallest normal: 6.1e-05": 2.0**-14}
@@ -122,6 +123,21 @@ def ranges(tensors: Sequence[TensorRange]) -> Chart | None:
         marks.append(Mark(x(100 * (index + 0.5) / len(tensors)), y(sizes[index]), tensor.precision, tip))
     legend = {mark.style: f"runs in {mark.style}{_OWN_RANGE.get(mark.style, '')}" for mark in marks}
     return Chart(x, y, "position in the graph (%)", "largest magnitude", marks, dict(_FP16_LIMITS), legend=legend)
+
+
+def steps(report: Report, output: str) -> Chart | None:
+    """Of the output's first gated metric."""
+    for metric, values, check in scores.gated_series(report, output):
+        limits = {"limit": check.limit} if check and check.limit is not None else {}
+        known = [*(value for value in values if value is not None), *limits.values(), *([0] if "max" in metric else [])]
+        low, high = min(known, default=0), max(known, default=1)
+        x, y = Axis(0, len(values) + 1, 64, 944), Axis(low, high + ((high - low) / 8 or 1), 150, 12)
+        marks = [
+            Mark(x(step), y(y.high if value is None else value), "bar", f"step {step}: {scores.cell(value)}")
+            for step, value in list(enumerate(values, 1))[:: len(values) // _MOST_POINTS + 1]
+        ]
+        return Chart(x, y, "step (the worst sequence at each)", metric, marks, limits)
+    return None
 
 
 def candidates(tried: Sequence[Candidate]) -> Chart | None:

@@ -1,13 +1,11 @@
-"""The tables and the chart of scores over a labelled set, and of a stateful model's error by step."""
+"""The tables of scores over a labelled set, and of a stateful model's error by step."""
 
 from orchestrator.core.measurements import Check
 from orchestrator.core.report import Report
-from orchestrator.report.charts import Axis, Chart, Mark
 from orchestrator.report.tables import Table
 from orchestrator.report.wording import MISSING, number
 
 _STEPS_SHOWN = 8
-_MOST_POINTS = 600
 
 
 def dataset(report: Report) -> Table:
@@ -30,35 +28,20 @@ def steps(report: Report) -> Table:
     series = {
         f"{output}.{metric}": values
         for output in report.output_details
-        for metric, values, _ in _series(report, output)
+        for metric, values, _ in gated_series(report, output)
     }
     count = max(map(len, series.values()), default=0)
     shown = sorted({round(at * (count - 1) / (_STEPS_SHOWN - 1)) for at in range(_STEPS_SHOWN)}) if count else []
-    rows = [(name, *(_cell(values[step]) for step in shown)) for name, values in series.items()]
+    rows = [(name, *(cell(values[step]) for step in shown)) for name, values in series.items()]
     return Table(("Step", *(str(step + 1) for step in shown)), "i" + "n" * len(shown), rows)
 
 
-def step_chart(report: Report, output: str) -> Chart | None:
-    """Of the output's first gated metric."""
-    for metric, values, check in _series(report, output):
-        limits = {"limit": check.limit} if check and check.limit is not None else {}
-        known = [*(value for value in values if value is not None), *limits.values(), *([0] if "max" in metric else [])]
-        low, high = min(known, default=0), max(known, default=1)
-        x, y = Axis(0, len(values) + 1, 64, 944), Axis(low, high + ((high - low) / 8 or 1), 150, 12)
-        marks = [
-            Mark(x(step), y(y.high if value is None else value), "bar", f"step {step}: {_cell(value)}")
-            for step, value in list(enumerate(values, 1))[:: len(values) // _MOST_POINTS + 1]
-        ]
-        return Chart(x, y, "step (the worst sequence at each)", metric, marks, limits)
-    return None
-
-
-def _series(report: Report, output: str) -> list[tuple[str, list[float | None], Check | None]]:
+def gated_series(report: Report, output: str) -> list[tuple[str, list[float | None], Check | None]]:
     """The gated metrics, or else the largest error."""
     by_step, checks = report.output_details[output].by_step, {check.name: check for check in report.checks}
     gated = [metric for metric in by_step if f"{output}.{metric}" in checks] or ["max_abs"]
     return [(metric, by_step[metric], checks.get(f"{output}.{metric}")) for metric in gated if metric in by_step]
 
 
-def _cell(value: float | None) -> str:
+def cell(value: float | None) -> str:
     return "not finite" if value is None else number(value)

@@ -20,7 +20,7 @@ SOURCES = {
 @pytest.fixture
 def digest(tmp_path_factory, monkeypatch):
     def forget():
-        for memo in (code.modules_behind, code._source, code._own_modules):
+        for memo in (code.code_digest, code.libraries_behind, code.modules_behind, code._source, code._own_modules):
             memo.cache_clear()
 
     def of(changes):

@@ -18,6 +18,7 @@ from orchestrator.pipeline.cache.files import digest_json
 PACKAGE = Path(__file__).parents[2]
 _NAMED = re.compile(rb"orchestrator\.([\w.]*\w)(?: import (\([^)]*|[\w, ]+))?")
 _IMPORTED = re.compile(rb"\n *(?:import|from) (\w+)")
+_WORD = re.compile(rb"\w+")
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,13 @@ class _Source:
     libraries: set[str]
 
 
+@cache
 def code_digest(work: str) -> str:
     """`work` is `module:function`."""
     return digest_json([work, {name: _source(name).digest for name in modules_behind(work.partition(":")[0])}])
 
 
+@cache
 def libraries_behind(work: str) -> set[str]:
     return {library for name in modules_behind(work.partition(":")[0]) for library in _source(name).libraries}
 
@@ -53,7 +56,9 @@ def _source(module: str) -> _Source:
     named = set()
     for dotted, imported in _NAMED.findall(text):
         name = dotted.decode()
-        named |= {name, *(f"{name}.{word.decode()}" for word in re.findall(rb"\w+", imported))}
+        named.add(name)
+        if name not in _own_modules():  # A package, from which modules are imported.
+            named.update(f"{name}.{word.decode()}" for word in _WORD.findall(imported))
     data = {
         f"{folder.name}/{name}": hashlib.sha256(_text(folder / name)).hexdigest()
         for folder in _data_folders(path.parent)
@@ -61,16 +66,18 @@ def _source(module: str) -> _Source:
         for name in walk(folder)
         if not name.endswith(("/", "~", ".pyc")) and "/." not in f"/{name}"
     }
+    digest = hashlib.sha256(text).hexdigest()
     return _Source(
-        digest_json([hashlib.sha256(text).hexdigest(), data]),
+        digest_json([digest, data]) if data else digest,
         [f"orchestrator.{name}" for name in named & _own_modules()],
-        {name.decode() for name in _IMPORTED.findall(text)},
+        {name.decode() for name in set(_IMPORTED.findall(text))},
     )
 
 
 def _text(path: Path) -> bytes:
     """The same in a checkout with Windows line ends."""
-    return path.read_bytes().replace(b"\r\n", b"\n")
+    with path.open("rb", buffering=0) as file:
+        return file.readall().replace(b"\r\n", b"\n")
 
 
 @cache

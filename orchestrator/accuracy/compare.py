@@ -18,6 +18,7 @@ from orchestrator.accuracy.metrics.errors import ErrorCounts, Errors
 from orchestrator.accuracy.metrics.lengths import common_part
 from orchestrator.accuracy.metrics.pair import Pair
 from orchestrator.accuracy.pictures import draw
+from orchestrator.accuracy.spread import KEPT
 from orchestrator.core.errors import InputError
 from orchestrator.core.measurements import Comparison, Coverage, OutputError, Pictures
 from orchestrator.recipe.acceptance import Boxes, Mask
@@ -79,7 +80,8 @@ def compare(
                 tallies[name].add(sample._replace(step=steps[index]) if steps else sample)
         drawn = _draw_worst(tallies) if pictures else {}
     outputs = {name: tally.result(drawn.get(name)) for name, tally in tallies.items()}
-    return Comparison(outputs=outputs, samples=len(labels))
+    worst = {name: tally.worst_values for name, tally in tallies.items()}
+    return Comparison(outputs=outputs, samples=len(labels), worst_values=worst)
 
 
 def row_disagreement(outputs: Tensors, rows: int) -> tuple[Tensors, Tensors]:
@@ -155,6 +157,7 @@ class _Tally:
     def __init__(self, name: str, parameters: Mapping[str, Any], base: Path) -> None:
         self.name = name
         self.worst_pair: tuple[Array, Array, str] | None = None
+        self.worst_values: dict[str, list[float]] = {}
         self._metrics = [row for row in METRICS.values() if row.always or row.name in parameters.get("metrics", ())]
         self._functions = _functions(self._metrics, parameters)
         self._mask = Mask(**parameters["mask"]) if "mask" in parameters else None
@@ -199,6 +202,9 @@ class _Tally:
         for key in self._averaged.keys() & values.keys():
             self._averaged[key].append(values.pop(key))
         self._worst |= {key: (value, sample.label) for key, value in values.items() if self._is_worse(key, value)}
+        for key in (key for key, value in values.items() if math.isfinite(value)):
+            known = [*self.worst_values.get(key, ()), values[key]]
+            self.worst_values[key] = sorted(known, reverse=key not in self._more_is_better)[:KEPT]
 
     def _note_step(self, step: int | None, values: Mapping[str, float]) -> None:
         if step is not None:

@@ -72,7 +72,7 @@ def accuracy_checks(gates: Mapping[str, OutputGate], comparison: Comparison | No
         if error.fault
     ]
     for name, gate in gates.items():
-        checks += [_accuracy_check(name, *threshold, outputs.get(name)) for threshold in _thresholds(gate)]
+        checks += [_accuracy_check(name, *threshold, outputs.get(name)) for threshold in thresholds(gate)]
     return [*checks, *dataset_checks(comparison.dataset if comparison else ())]
 
 
@@ -92,14 +92,14 @@ def with_gated_steps(gates: Mapping[str, OutputGate], comparison: Comparison) ->
         kept = {
             "max_abs",
             "mean_abs",
-            *(metric for metric, _, _ in (_thresholds(gates[name]) if name in gates else ())),
+            *(metric for metric, _, _ in (thresholds(gates[name]) if name in gates else ())),
         }
         by_step = {metric: values for metric, values in error.by_step.items() if metric in kept}
         outputs[name] = error.model_copy(update={"by_step": by_step})
     return comparison.model_copy(update={"outputs": outputs})
 
 
-def _thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:
+def thresholds(gate: OutputGate) -> Iterator[tuple[str, float, Bound]]:
     for row in METRICS.values():
         if gate.has(*row.keys):
             yield row.name, 1.0 if row.scaled_by else getattr(gate, row.name), row.bound

@@ -3,7 +3,10 @@
 from typing import Literal
 
 from orchestrator.core.record import Record
-from orchestrator.core.tensors import Precision
+from orchestrator.core.tensors import Accumulate, Precision
+
+Source = Literal["emulation", "prediction", "engine"]
+"""Of a comparison."""
 
 
 class Histogram(Record):
@@ -85,6 +88,8 @@ class Comparison(Record):
     outputs: dict[str, OutputError]
     samples: int
     dataset: list[DatasetScore] = []
+    worst_values: dict[str, dict[str, list[float]]] = {}
+    """By output and metric, those of the worst few samples."""
 
 
 class Likeness(Record):
@@ -135,6 +140,7 @@ class LayerTime(Record):
 class NodeAudit(Record):
     node: str
     wanted: Precision
+    accumulate: Accumulate | None = None
     status: Literal["honoured", "violated", "not-observable"]
     seen: list[str] = []
     kernels: list[str] = []

@@ -6,7 +6,7 @@ from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Audit, Check, DatasetScore, Latency, LayerTime, OutputError
 from orchestrator.core.record import Record
 from orchestrator.core.repairs import Repair
-from orchestrator.core.tensors import Interface, Precision, Profile
+from orchestrator.core.tensors import Accumulate, Interface, Precision, Profile
 
 Verdict = Literal["pass", "fail", "unverified", "error"]
 Evidence = Literal["engine", "imported", "emulation", "none"]
@@ -54,6 +54,7 @@ class PlanGroup(Record):
     nodes: list[str]
     origin: str = "default"
     """What decided these nodes, such as `search` or `override`."""
+    accumulate: Accumulate | None = None
 
 
 class UsedRewrite(Record):
@@ -111,6 +112,8 @@ class NodeError(Record):
     relative_error: float | None
     blame: float | None = None
     """The share of the outputs' error that is traced to rounding at this node."""
+    sums: float | None = None
+    """The part of `blame` that comes from summing a product in FP16. The rest is from rounded tensors."""
 
 
 class NodeOrigin(Record):
@@ -134,6 +137,15 @@ class Diagnosis(Record):
     """YAML to paste under `precision:`."""
 
 
+class Prediction(Record):
+    """How `predicted` was made."""
+
+    tf32: bool
+    """Whether FP32 products are taken to round their operands."""
+    checked_on: str = "TensorRT-RTX 1.6 on an H200"
+    """The runtime and the GPU whose engines this was compared with."""
+
+
 class Report(Record):
     version: int = REPORT_VERSION
     name: str
@@ -146,6 +158,9 @@ class Report(Record):
     stages: list[StageRecord] = []
     artifacts: Artifacts = Artifacts.model_construct()
     outputs: dict[str, dict[str, float | None]] = {}
+    predicted: dict[str, dict[str, float | None]] = {}
+    """Like `outputs`: the errors expected of the engine, where none ran. They have no part in the verdict."""
+    prediction: Prediction | None = None
     dataset: list[DatasetScore] = []
     latency_ms: Latency = Latency.model_construct()
     fp32_latency_ms: Latency | None = None

@@ -5,6 +5,10 @@ from typing import Literal
 from orchestrator.core.record import Record
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
+Accumulate = Literal["fp32"]
+"""The type of an FP16 product's sums, where that is not left to the runtime."""
+SUMS_MARK = "/sums"
+"""Follows a product's name in the names of the Casts that ask for FP32 sums."""
 
 
 class TensorSpec(Record):

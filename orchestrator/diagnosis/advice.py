@@ -2,7 +2,7 @@
 
 import glob
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
@@ -33,21 +33,36 @@ def rules_for(
     raised: Mapping[str, Choice], outline: Outline, spared: Collection[str], light: Collection[str]
 ) -> list[Rule]:
     """Few rules that select the raised nodes. They may take in a few `light` ones too, but none that is `spared`."""
-    rules, left = list[Rule](), {name: str(choice.precision) for name, choice in raised.items()}
+    rules, left = (
+        list[Rule](),
+        {name: str(choice.precision) for name, choice in raised.items() if not choice.accumulate},
+    )
+    retyped = set(left)
     for kind in dict.fromkeys(block.kind for block in outline.blocks):
         blocks = [block.nodes for block in outline.blocks if block.kind == kind]
-        if all(left.get(nodes[0]) == "fp32" for nodes in blocks):
+        ends = (0, -1) if kind == "attention" else (0,)
+        if all(left.get(nodes[end]) == "fp32" for nodes in blocks for end in ends):
             rules.append({"block": kind, "precision": "fp32"})
             left = {name: precision for name, precision in left.items() if not any(name in nodes for nodes in blocks)}
     # Later rules win, so FP32 comes last and no wider rule takes its nodes.
     for precision in sorted(set(left.values()), key=lambda precision: (precision == "fp32", precision)):
         wanted = [node for node in outline.nodes if left.get(node.name) == precision]
-        barred = [node for node in outline.nodes if node.name in spared and node.name not in raised]
+        barred = [node for node in outline.nodes if node.name in spared and node.name not in retyped]
         if precision != "fp32":  # a rule for whole modules would lower the nodes that must stay FP32
             barred = [node for node in outline.nodes if left.get(node.name) != precision]
         others = [node for node in outline.nodes if node.name in light and node.name not in raised]
         rules += [rule | {"precision": precision} for rule in _selectors(wanted, barred, others)]
-    return rules
+    return [*rules, *_sum_rules([name for name, choice in raised.items() if choice.accumulate], outline, spared)]
+
+
+def _sum_rules(names: Collection[str], outline: Outline, spared: Collection[str]) -> Iterator[Rule]:
+    """By operator where most of its nodes need them. FP32 sums cost a matrix product little, and a Conv much."""
+    wanted = [node for node in outline.nodes if node.name in names]
+    counts = Counter(node.op for node in outline.nodes)
+    whole = [op for op, count in Counter(node.op for node in wanted).items() if count > max(counts[op] / 2, 1)]
+    barred = [node for node in outline.nodes if node.name in spared and node.name not in names]
+    rules = [*({"op": op} for op in whole), *_selectors([node for node in wanted if node.op not in whole], barred, [])]
+    return (rule | {"accumulate": "fp32"} for rule in rules)
 
 
 class _Option(NamedTuple):

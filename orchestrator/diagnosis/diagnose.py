@@ -3,7 +3,7 @@
 import math
 
 from orchestrator.core.findings import Finding, listing
-from orchestrator.core.measurements import Comparison
+from orchestrator.core.measurements import Comparison, Source
 from orchestrator.core.report import Diagnosis, NodeError
 from orchestrator.diagnosis.advice import overrides_text, rules_for
 from orchestrator.graph.outline import few_modules
@@ -24,26 +24,31 @@ _MOST_NAMED = 12
 _MOST_NODES = 200
 _CHEAP_FLOPS, _CHEAP_NODES = 1e9, 300
 _CLEARLY = 1.5
-_FIX = "Give these nodes more precision: by overrides, or by the search (`precision.auto`, `trt-recipe tune`)."
+_MOSTLY = 0.5
+_NOTABLE = 0.05
 
 
 def diagnose(
-    search: EmulatedSearch, candidate: Candidate, missed: Comparison, *, thorough: bool
+    search: EmulatedSearch, candidate: Candidate, missed: Comparison, source: Source, *, thorough: bool
 ) -> tuple[Diagnosis, list[Finding]]:
     """A brief diagnosis takes a few passes over the worst sample. A thorough one also tests its advice."""
-    return _Inquiry(search, search.space.as_planned(candidate), missed).run(thorough)
+    return _Inquiry(search, search.space.as_planned(candidate), missed, source).run(thorough)
 
 
 class _Inquiry:
-    def __init__(self, search: EmulatedSearch, candidate: Candidate, missed: Comparison) -> None:
+    def __init__(self, search: EmulatedSearch, candidate: Candidate, missed: Comparison, source: Source) -> None:
         self._search, self._space, self._samples, self._candidate = search, search.space, search.samples, candidate
         self._index, self._ratio = self._samples.hardest(missed), self._samples.ratio(missed)
         self._sample = self._samples.labels[self._index]
+        self._widest, self._source = candidate.plus(self._space.units.everything()), source
         search.progress(f"tracing the error on {self._sample}")
+        if source == "emulation" and self._ratio > 1 and self._floor() > AIM:
+            search.stop_predicting()
         self._traced = search.evaluator.trace(candidate, self._index)
         emulated = self._samples.ratio(self._traced.comparison)
         self._scale = self._ratio / emulated if 0 < emulated < self._ratio < math.inf else 1.0
-        """How much worse than emulation the miss is, where it was measured on an engine."""
+        """How much worse than predicted the miss is, where it was measured on an engine."""
+        self._expected = max(self._ratio, emulated)
 
     def run(self, thorough: bool) -> tuple[Diagnosis, list[Finding]]:
         rows = sorted(self._traced.blame.nodes, key=lambda row: (-(row.blame or 0), row.relative_error is not None))
@@ -51,7 +56,7 @@ class _Inquiry:
             return Diagnosis(nodes=rows[:_MOST_NODES]), []
         hazards = [hazard for hazard in self._space.hazards(self._candidate) if hazard.code != "low-headroom"]
         safe = self._space.protected(self._candidate) if hazards else self._candidate
-        left = self._screen(safe) if hazards else self._ratio
+        left = self._screen(safe) if hazards else self._expected
         tested = self._tested_remedy() if thorough or self._worth_testing() else None
         findings = self._interface_findings()
         findings += [hazard.finding("error") for hazard in self._harmful(hazards, tested or safe, left)]
@@ -60,7 +65,7 @@ class _Inquiry:
             blame = self._search.evaluator.trace(safe, self._index).blame if hazards else self._traced.blame
             if tested is None and (mismatch := self._fp32_misses_too()):
                 return Diagnosis(nodes=rows[:_MOST_NODES]), [*findings, mismatch]
-            findings += self._rounding(blame, safe, tested, left)
+            findings += self._rounding(blame, safe, tested, left if hazards else self._ratio, hazards=bool(hazards))
             estimates = estimate_raises(self._space.units, self._space.plan(safe), blame)
             enough = next(
                 (estimate for estimate in estimates if estimate.error * left <= AIM),
@@ -85,7 +90,7 @@ class _Inquiry:
             name: Choice(precision=chosen.precision, origin="search", reason="advice")
             for rule, chosen in zip(rules, select(list(map(Override.model_validate, rules)), outline), strict=True)
             for name in chosen.nodes
-            if "module" in rule and name in planner.by_name and name not in tested.raised
+            if chosen.precision and "module" in rule and name in planner.by_name and name not in tested.retyped
         }
         whole = tested.plus(wider).named("the advice")
         if wider and not (self._space.lowers(whole) and self._search.check(whole).ratio <= 1):
@@ -95,12 +100,20 @@ class _Inquiry:
     def _screen(self, candidate: Candidate) -> float:
         return self._scale * self._samples.ratio(self._search.evaluator.screen(candidate, [self._index]))
 
+    def _floor(self) -> float:
+        return self._samples.ratio(self._search.evaluator.screen(self._widest, [self._index]))
+
     def _fp32_misses_too(self) -> Finding | None:
-        widest = self._candidate.plus(self._space.units.everything())
-        if set(self._space.plan(widest).precisions().values()) - {"fp32"} or self._space.policy.io != "keep":
+        if set(self._space.plan(self._widest).precisions().values()) - {"fp32"} or self._space.policy.io != "keep":
             return None  # Overrides or the interface keep some rounding, which may well be the cause.
-        if (ratio := self._samples.ratio(self._search.evaluator.screen(widest, [self._index]))) <= 1:
+        if (predicted := self._floor()) <= 1:
             return None
+        self._search.stop_predicting()
+        if (ratio := self._floor()) <= 1:
+            message = f"Even in FP32, the engine is predicted to err {predicted:.3g} times the limit, since its "
+            message += "convolutions and matrix products round their operands to TF32."
+            fix = "Loosen the thresholds, or set `builder.tf32: false`, which classic TensorRT obeys."
+            return Finding(code="tf32-too-coarse", severity="error", message=message, fix=fix, sample=self._sample)
         message = f"The error does not come from rounding: in FP32 it is still {ratio:.3g} times the limit."
         fix = "Check that the reference belongs to this model, and look for random operators and repairs in the report."
         return Finding(code="reference-mismatch", severity="error", message=message, fix=fix, sample=self._sample)
@@ -132,10 +145,12 @@ class _Inquiry:
             own = hazard.protection(self._space.units)
             if self._screen(remedy.lowered(own)) > bar:
                 harmful.append(hazard)
-        only_together = left <= 1 or _CLEARLY * left <= self._ratio
+        only_together = left <= 1 or _CLEARLY * left <= self._expected
         return (harmful or (hazards if only_together else []))[:_MOST_HAZARDS]
 
-    def _rounding(self, blame: Blame, safe: Candidate, tested: Candidate | None, ratio: float) -> list[Finding]:
+    def _rounding(
+        self, blame: Blame, safe: Candidate, tested: Candidate | None, ratio: float, *, hazards: bool
+    ) -> list[Finding]:
         """What is left with every tensor in range. A tested remedy says which of the blamed nodes matter."""
         named: list[NodeError] = []
         for row in sorted((row for row in blame.nodes if row.blame), key=lambda row: -(row.blame or 0)):
@@ -145,6 +160,8 @@ class _Inquiry:
         cause = f"causes about {sum(row.blame or 0 for row in named):.0%} of the error"
         needed = [name for name in self._space.units.planner.by_name if tested and name in tested.raised]
         needed = [name for name in needed if name not in safe.raised]
+        if needed and tested and sum(blame.sums.values()) < _MOSTLY:
+            needed = [name for name in needed if name in tested.retyped] or needed
         if needed and not (names and set(names) <= set(needed)):
             kept = [name for name in names if name in needed and not self._is_control_flow(name)]
             names, cause = list(dict.fromkeys(kept + needed))[:_MOST_NAMED], "causes the error"
@@ -154,7 +171,9 @@ class _Inquiry:
             message += "no tensor was seen to leave its range. The cause is rounding at or before "
             message += f"{listing(names)}."
         elif names:
-            message = f"Rounding {self._place(names)} {cause} on {self._sample}, which is {ratio:.3g} times the limit."
+            foreseen = self._source == "prediction" or (hazards and self._search.evaluator.predicts)
+            message = f"Rounding {self._place(names)} {cause} on {self._sample}, which is "
+            message += f"{'predicted to be ' * foreseen}{ratio:.3g} times the limit.{_split(blame)}"
         else:
             message = "The error does not come from rounding: the model in FP32 differs from the reference too."
             return [Finding(code="reference-mismatch", severity="error", message=message, sample=self._sample)]
@@ -166,7 +185,7 @@ class _Inquiry:
                 severity="error",
                 nodes=names,
                 message=message,
-                fix=_FIX,
+                fix=_fix(blame),
                 tensor=first,
                 sample=self._sample,
             )
@@ -200,3 +219,15 @@ class _Inquiry:
             for name, peak in peaks.items()
             if peak and abs(peak.value) > FP16_MAX
         ]
+
+
+def _split(blame: Blame) -> str:
+    if (share := sum(blame.sums.values())) < _NOTABLE:
+        return ""
+    return f" Of the engine's error, about {share:.0%} comes from summing products in FP16, and the rest from tensors."
+
+
+def _fix(blame: Blame) -> str:
+    if sum(blame.sums.values()) >= _MOSTLY:
+        return "Give the products FP32 sums, by `precision.accumulate: fp32` or by overrides."
+    return "Give these nodes more precision by overrides."

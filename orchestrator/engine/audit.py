@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Audit, NodeAudit, OverrideAudit
-from orchestrator.core.tensors import Precision
+from orchestrator.core.tensors import SUMS_MARK, Precision
 from orchestrator.engine.dla_share import dla_findings
 from orchestrator.engine.inspector import Kernel, read_kernels
 
@@ -30,17 +30,23 @@ def audit_engine(
     renamed: Mapping[str, str],
     aliases: Mapping[str, str] | None = None,
     dla: Collection[str] | None = None,
+    sums: Mapping[str, Sequence[str]] | None = None,
 ) -> tuple[Audit, list[Finding]]:
     """`rules` gives each override's nodes, and `plan` every float node's type, both under the user's names.
 
     `renamed` maps those to the built graph's names where they differ. The engine must contain `default` somewhere.
     `aliases` maps back the names that a bundle gave. `dla` is given for an engine meant for one: its heavy nodes.
+    `sums` gives the products for which each rule asks for FP32 sums.
     """
     built = {renamed.get(node, node): plan[node] for node in plan}
     engine = _Engine(read_kernels(inspector, {node: node for node in built} | dict(aliases or {})), built, weak)
-    overrides = []
-    for rule, wanted in rules.items():
-        nodes = [engine.audit(node, renamed.get(node, node), precision) for node, precision in wanted.items()]
+    overrides, summed = [], {node for nodes in (sums or {}).values() for node in nodes}
+    for rule in {**rules, **(sums := sums or {})}:
+        typed = {node: precision for node, precision in rules.get(rule, {}).items() if node not in summed}
+        nodes = [engine.audit(node, renamed.get(node, node), precision) for node, precision in typed.items()]
+        nodes += map(
+            engine.audit_sums, dict.fromkeys([*sums.get(rule, ()), *(n for n in rules.get(rule, ()) if n in summed)])
+        )
         if nodes:
             status = min((node.status for node in nodes), key=_WORST_FIRST.index)
             overrides.append(OverrideAudit(rule=rule, status=status, nodes=nodes))
@@ -74,6 +80,28 @@ class _Engine:
             seen=sorted({precision for kernel, _, _ in entries for precision in kernel.types}),
             kernels=[kernel.name for kernel, _, _ in entries],
         )
+
+    def audit_sums(self, node: str) -> NodeAudit:
+        kernels = [kernel for kernel, _, _ in self._holding[node] if not kernel.only_copies]
+        products = [kernel for kernel in kernels if kernel.multiplies] or kernels
+        statuses = {self._judge_sums(node, kernel) for kernel in products}
+        return NodeAudit(
+            node=node,
+            wanted="fp16",
+            accumulate="fp32",
+            status=statuses.pop() if len(statuses) == 1 else "not-observable",
+            seen=sorted({kernel.sums for kernel in products if kernel.sums} or {t for k in products for t in k.types}),
+            kernels=[kernel.name for kernel in products],
+        )
+
+    def _judge_sums(self, node: str, kernel: Kernel) -> Status:
+        """Few kernels name the type of their sums. But one that has taken in the Casts around a product has FP32's."""
+        if kernel.sums:
+            return "honoured" if kernel.sums == "fp32" else "violated"
+        if kernel.opaque or kernel.untyped or not kernel.multiplies:
+            return "not-observable"
+        marked = any(name.startswith(f"{node}{SUMS_MARK}") for name in kernel.nodes)
+        return "honoured" if marked or kernel.inputs == {"fp32"} else "not-observable"
 
     def low_precision_findings(self, default: Precision) -> list[Finding]:
         # Quantised kernels that the plan did not ask for are the model's own, and may leave no work to FP16.
@@ -132,12 +160,12 @@ def _override_findings(override: OverrideAudit, weak: bool) -> Iterator[Finding]
     if violated := [node for node in override.nodes if node.status == "violated"]:
         names = [node.node for node in violated]
         seen = ", ".join(sorted({precision for node in violated for precision in node.seen}))
+        asked = "FP32 sums" if violated[0].accumulate else violated[0].wanted
         yield Finding(
             code="override-violated",
             severity="error",
             nodes=names,
-            message=f"The override {override.rule} asks for {violated[0].wanted}, "
-            f"but the engine runs {listing(names)} in {seen}.",
+            message=f"The override {override.rule} asks for {asked}, but the engine runs {listing(names)} in {seen}.",
             fix="Use mode strongly-typed." if weak else "Extend the override to the neighbouring nodes.",
         )
     if names := [node.node for node in override.nodes if node.status == "not-observable"]:

@@ -17,6 +17,14 @@ _REGION = re.compile(r"\{ForeignNode\[(.*)\]\}")
 # The compiler names a kernel after the operations in it, cut to three or four letters.
 _COPIES = re.compile(r"_+myl_(Move?|Tran?|Resh?|Slic?|Conc?|Repl?|Gath?)+(_|$)")
 _COPYING_KINDS = ("reformat", "noop", "shuffle", "memcpy", "reshape", "slice", "constant", "finishnvmregion")
+_PRODUCT_KINDS = ("gemm", "correlation", "deconv", "caskconvolution", "caskgemmconvolution", "caskgemmmatrixmultiply")
+_PRODUCTS = re.compile(r"_mha|_+myl_(Fc|Corr)")
+# `f16f16_f16f32_f32` has the types of the operands, of the result and the sums, and of the epilogue. The older kernels
+# are named after their instruction, whose first letter is the type of the sums.
+_SUM_WORDS: dict[Precision, re.Pattern[str]] = {
+    "fp32": re.compile(r"_f16f16_f(16|32)f32_|_s(884|1688|16816)(gemm|cudnn)"),
+    "fp16": re.compile(r"_f16f16_f16f16_|_h(884|1688|16816)(gemm|cudnn)"),
+}
 # In this order, because `BFloat16` contains `Float16` and that contains `Float`.
 _TYPE_WORDS: dict[Precision, tuple[str, ...]] = {
     "bf16": ("bfloat16", "bf16"),
@@ -40,6 +48,16 @@ class Kernel:
     """Whether the inspector withheld a type, as TensorRT 8 does for dynamic shapes. Its weights then count."""
     ends: tuple[str, ...] = ()
     """Of a fused region: the first and the last node, as far as its name gives them."""
+    tactic: str = ""
+
+    @property
+    def multiplies(self) -> bool:
+        return self.kind in _PRODUCT_KINDS or bool(_PRODUCTS.search(self.name))
+
+    @property
+    def sums(self) -> Precision | None:
+        """The type in which it sums, where its tactic's name says."""
+        return next((precision for precision, words in _SUM_WORDS.items() if words.search(self.tactic)), None)
 
     @property
     def types(self) -> frozenset[Precision]:
@@ -84,6 +102,7 @@ def _kernel(layer: Mapping[str, Any], names: Mapping[str, str]) -> Kernel:
         outputs=_types(outputs),
         untyped=untyped,
         ends=tuple(names[node] for node in ends),
+        tactic=str(layer.get("TacticName", "")),
     )
 
 

@@ -6,11 +6,12 @@ from typing import Literal
 from orchestrator.core.findings import Finding
 from orchestrator.core.record import Record
 from orchestrator.core.report import PlanGroup, PlanSummary
-from orchestrator.core.tensors import Precision
+from orchestrator.core.tensors import Accumulate, Precision
 
 FloatType = Literal["fp32", "fp16", "bf16"]
 Origin = Literal["default", "neighbours", "static", "constant", "required", "search", "override"]
 QUANTISED: tuple[Precision, ...] = ("int8", "fp8")
+SUMS_LEVEL, FP32_LEVEL = 2, 3
 OWN_QUANTISATION = "quantised by the model's own Q/DQ nodes"
 """The reason of a node whose tensors are floats in the graph, but which TensorRT runs quantised."""
 
@@ -22,6 +23,7 @@ class Policy(Record):
     unquantised: FloatType = "fp16"
     io: Literal["keep", "fp16"] | dict[str, Literal["keep", "fp16"]] = "keep"
     """For all inputs and outputs, or by their names and patterns."""
+    accumulate: Accumulate | None = None
     fuse_layernorm: bool = True
     repair_for: str | None = None
     """The TensorRT for which the typed graph is repaired, if any."""
@@ -34,6 +36,10 @@ class Policy(Record):
         """The type of a node that nothing singles out and that is not quantised."""
         return self.unquantised if self.default in QUANTISED else self.default
 
+    def float_type(self, choice: "Choice") -> Precision:
+        """The type of a node's tensors in the graph. A quantised node's are those around its Q/DQ pairs."""
+        return "fp32" if choice.widened else self.unquantised if choice.precision in QUANTISED else choice.precision
+
     @property
     def implicit_int8(self) -> bool:
         """Whether INT8 comes from a calibration cache. TensorRT may then use it for any layer that has scales."""
@@ -45,6 +51,16 @@ class Choice(Record):
     origin: Origin = "default"
     reason: str = "default"
     heavy: bool = False
+    accumulate: Accumulate | None = None
+    widened: bool = False
+    """Whether its FP32 sums take an FP32 kernel, so that only its weights stay FP16."""
+
+    @property
+    def level(self) -> int:
+        """Greater for more precision."""
+        if self.precision == "fp32":
+            return FP32_LEVEL
+        return SUMS_LEVEL if self.accumulate else int(self.precision not in QUANTISED)
 
 
 def _counted(choice: Choice) -> Precision:
@@ -56,6 +72,8 @@ class Plan(Record):
     nodes: dict[str, Choice]
     rules: dict[str, dict[str, Precision]] = {}
     """For each override, the nodes that it decides."""
+    sum_rules: dict[str, list[str]] = {}
+    """For each override that asks for FP32 sums, and for the default that does, the products that get them."""
     clamps: dict[str, float] = {}
     """Nodes whose constants are cut to this magnitude."""
     fused: dict[str, str] = {}
@@ -63,9 +81,7 @@ class Plan(Record):
     findings: list[Finding] = []
 
     def float_type(self, node: str) -> Precision:
-        """The type of the node's tensors in the graph. A quantised node's are those around its Q/DQ pairs."""
-        precision = self.nodes[node].precision
-        return self.policy.unquantised if precision in QUANTISED else precision
+        return self.policy.float_type(self.nodes[node])
 
     def precisions(self) -> dict[str, Precision]:
         return {name: choice.precision for name, choice in self.nodes.items()}
@@ -103,15 +119,18 @@ class Plan(Record):
         for name, choice in self.nodes.items():
             differs = narrower if choice.precision == "fp32" else choice.precision != self.policy.base
             chosen = choice.origin == "override" or (may_be_int8 and choice.origin == "search")
-            if (differs or chosen) and choice.precision not in QUANTISED:
+            if choice.accumulate:  # Only strong typing has a say in the sums of an FP16 layer.
+                pinned[name] = "fp32"
+            elif (differs or chosen) and choice.precision not in QUANTISED:
                 pinned[self.fused.get(name, name)] = choice.precision
         return pinned
 
     def summary(self, mode: str) -> PlanSummary:
-        groups: dict[tuple[Precision, str, Origin], list[str]] = defaultdict(list)
+        groups: dict[tuple[Precision, str, Origin, Accumulate | None], list[str]] = defaultdict(list)
         for name, choice in self.nodes.items():
-            if choice.origin == "override" or choice.precision not in (self.policy.default, self.policy.base):
-                groups[choice.precision, choice.reason, choice.origin].append(name)
+            usual = choice.precision in (self.policy.default, self.policy.base) and not choice.accumulate
+            if choice.origin == "override" or not usual:
+                groups[choice.precision, choice.reason, choice.origin, choice.accumulate].append(name)
         return PlanSummary(
             mode=mode,
             default=self.policy.default,
@@ -119,7 +138,8 @@ class Plan(Record):
             nodes=Counter(map(_counted, self.nodes.values())),
             heavy_nodes=Counter(_counted(choice) for choice in self.nodes.values() if choice.heavy),
             groups=[
-                PlanGroup(precision=key[0], reason=key[1], origin=key[2], nodes=nodes) for key, nodes in groups.items()
+                PlanGroup(precision=precision, reason=reason, origin=origin, accumulate=accumulate, nodes=nodes)
+                for (precision, reason, origin, accumulate), nodes in groups.items()
             ],
             fused_layernorms=len(set(self.fused.values())),
         )

@@ -15,8 +15,9 @@ from orchestrator.pipeline import explain, support
 from orchestrator.pipeline.caveats import sample_findings, unsearched_outputs
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.engines import Built
-from orchestrator.pipeline.evidence import Measured, measure
+from orchestrator.pipeline.evidence import Measured, measure, predict
 from orchestrator.pipeline.libraries import libraries
+from orchestrator.pipeline.misses import explain_misses, predicted_miss
 from orchestrator.pipeline.options import Options
 from orchestrator.pipeline.plans import Graph
 from orchestrator.pipeline.scheduler import Scheduler
@@ -163,6 +164,7 @@ class Attempt:
             self.fields |= {"outputs": metrics, "output_details": comparison.outputs, "samples": comparison.samples}
             self.fields["dataset"] = comparison.dataset
             self.findings += thin_evidence(context.inputs.gates, comparison)
+        self._note_prediction()
         if ran := measured.ran:
             self.fields["device_memory_bytes"] = ran.device_memory_bytes
             self.fields["slowest_layers"] = ran.slowest_layers[:_MOST_LAYERS]
@@ -171,6 +173,12 @@ class Attempt:
             if not used and (device := context.setup.host.device):
                 used = {"gpu": device.name, "gpu_capability": device.capability, "driver": device.driver}
             self.fields["toolchain"] = self.fields.get("toolchain", Toolchain()).model_copy(update=used)
+
+    def _note_prediction(self) -> None:
+        if predicted := self.measured.predicted:
+            self.fields["predicted"] = {name: error.metrics for name, error in predicted.outputs.items()}
+            self.fields["prediction"] = self.context.outputs.prediction
+            self.findings += predicted_miss(self.context, self.measured)
 
     def emulate_instead(self) -> None:
         """When there is no engine to measure, the plan's accuracy is still worth knowing."""
@@ -184,14 +192,22 @@ class Attempt:
             self.fields |= {"outputs": {name: error.metrics for name, error in found.outputs.items()}}
             self.fields |= {"output_details": found.outputs, "samples": found.samples}
             self.fields["checks"] = judged_checks(context.inputs.gates, found)
+            predict(context, graph, self.measured)
+            self._note_prediction()
 
     def diagnose(self) -> None:
         thorough, comparison = self.options.goal == "diagnose", self.measured.comparison
         if comparison is None or support.noise_differs(self.context):
             return
-        if thorough or any(check.status == "missed" for check in judged_checks(self.context.inputs.gates, comparison)):
+        judged = (
+            judged_checks(self.context.inputs.gates, each) for each in (comparison, self.measured.predicted) if each
+        )
+        if thorough or any(check.status == "missed" for checks in judged for check in checks):
             found = explain.diagnose(self.context, self.tuned.plan, self._graph, self.measured, thorough=thorough)
             self.fields["diagnosis"], self.findings = found.diagnosis, found.findings + self.findings
+
+    def explain_misses(self) -> None:
+        self.findings = explain_misses(self.context, self.measured, self.tuned.evidence, self.findings)
 
     def check_ranges(self) -> None:
         room = explain.headroom(self.context, self.tuned.plan, self._graph)

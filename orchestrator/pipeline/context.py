@@ -9,9 +9,8 @@ from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.outputs import Outputs
 from orchestrator.pipeline.plans import Plans
 from orchestrator.pipeline.scheduler import Scheduler
-from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.stages.handles import Expected
 from orchestrator.pipeline.stages.space import Space
-from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.toolchain import choose_setup, least_opset
 from orchestrator.recipe.load import LoadedRecipe
 from orchestrator.recipe.model import Recipe
@@ -36,8 +35,8 @@ class Context:
         self.engines = Engines(self.inputs, self.setup)
         self.outputs = Outputs(self.inputs, self.plans, self.engines, self.setup)
 
-    def evaluator(self, stage: str, space: Space, samples: Samples, reference: Input) -> "StageEvaluator":
+    def evaluator(self, stage: str, space: Space, *sets: Expected) -> "StageEvaluator":
         """For the stages that drive others. It opens the model, so a cached run never asks for one."""
         from orchestrator.pipeline.evaluator import StageEvaluator
 
-        return StageEvaluator(self, stage, space, samples, reference)
+        return StageEvaluator(self, stage, space, *sets)

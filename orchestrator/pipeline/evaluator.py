@@ -1,8 +1,10 @@
 """Gives the search and the diagnosis their measurements through the cache, so that an interrupted one resumes."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial, reduce
 
+from orchestrator.accuracy.spread import pooled
 from orchestrator.core.errors import EngineError
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Comparison, Timing
@@ -13,7 +15,7 @@ from orchestrator.pipeline.engines import Built
 from orchestrator.pipeline.parallel import in_parallel
 from orchestrator.pipeline.plans import Graph
 from orchestrator.pipeline.stages import trace as tracing
-from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.stages.handles import Expected, Samples, files_of
 from orchestrator.pipeline.stages.space import Space
 from orchestrator.pipeline.task import Input
 from orchestrator.pipeline.work.space import open_space
@@ -25,21 +27,20 @@ from orchestrator.search.tracer import JudgedSamples, Traced, Tracer
 
 
 class StageEvaluator:
-    def __init__(self, context: Context, stage: str, space: Space, samples: Samples, reference: Input) -> None:
+    def __init__(self, context: Context, stage: str, space: Space, real: Expected, *probes: Expected) -> None:
         self._context, self._stage, self._space = context, stage, space
-        self._samples, self._reference, inputs = samples, reference, context.inputs
+        self._samples, self._sets, inputs = real.samples, (real, *probes), context.inputs
         self.space = open_space(
             space.settings, {n: file.path for n, file in space.files.items()}, space.hints["places"]
         )
-        self.samples = JudgedSamples(
-            samples.folder.path,
-            reference.path,
-            samples.labels,
-            inputs.gates,
-            inputs.loaded.base,
-            inputs.dataset.outputs,
-            stage == "search",
+        judged = [
+            JudgedSamples(samples.folder.path, reference.path, samples.labels, inputs.gates, inputs.loaded.base)
+            for samples, reference in self._sets
+        ]
+        self.samples = replace(
+            judged[0], labelled=inputs.dataset.outputs, cautious=stage == "search", probes=next(iter(judged[1:]), None)
         )
+        self.predicts = True
         self.usual_shapes = inputs.usual_shapes
         self.errors: list[EngineError] = []
         """Of the candidates whose engines failed."""
@@ -58,11 +59,15 @@ class StageEvaluator:
 
     def emulate(self, candidate: Candidate) -> Comparison:
         """By the stages that validation uses, which then finds the result in the cache."""
-        outputs = self._context.outputs.emulate(self._graph(candidate), self._samples, "validate", None)
-        if isinstance(outputs, str):
-            message = f"The search needs to emulate the model. {outputs}"
-            raise CannotRunError(message, "Give overrides in place of `auto`.")
-        return self._compare(outputs)
+        graph, emulate = self._graph(candidate), self._context.outputs.emulate
+
+        def outputs(samples: Samples) -> Input:
+            if isinstance(found := emulate(graph, samples, "validate", None, self.predicts), str):
+                message = f"The search needs to emulate the model. {found}"
+                raise CannotRunError(message, "Give overrides in place of `auto`.")
+            return found
+
+        return self._compare([outputs(each.samples) for each in self._sets])
 
     def screen(self, candidate: Candidate, indices: Sequence[int]) -> Comparison:
         task = tracing.screen(
@@ -85,6 +90,9 @@ class StageEvaluator:
         if not self._built:
             raise self.errors[0]
         return runs
+
+    def side_by_side(self, *jobs: Callable[[], object]) -> None:
+        in_parallel(self._context.scheduler.workspace, jobs, len(jobs))
 
     def time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         return self._context.engines.in_turns([self._built[each] for each in candidates], self._samples, self._stage)
@@ -110,33 +118,32 @@ class StageEvaluator:
             return EngineRun(failure="its graph could not be written")
         try:
             engine = engines.build(graph, runner, "build", None)
-            ran = engines.run(engine, self._samples, "validate", None, quick=True)
+            runs = [engines.run(engine, each.samples, "validate", None, quick=True) for each in self._sets]
         except EngineError as error:
             self.errors.append(error)
             return EngineRun(failure=error.message)
         self._built[candidate] = engine
-        latency = ran.result.latency.median if ran.result.latency else None
-        return EngineRun(self._compare(ran.input("outputs")), None, latency, ran.result.slowest_layers)
+        ran, comparison = runs[0].result, self._compare([run.input("outputs") for run in runs])
+        return EngineRun(comparison, None, ran.latency.median if ran.latency else None, ran.slowest_layers)
 
     def _graph(self, candidate: Candidate) -> Graph:
         return self._context.plans.graph(pack(candidate, self.space), None)
 
-    def _compare(self, outputs: Input) -> Comparison:
-        return self._context.outputs.compare(outputs, self._reference, self._samples, "validate", None)
+    def _compare(self, outputs: Sequence[Input]) -> Comparison:
+        found = (
+            self._context.outputs.compare(each, reference, samples, "validate", None)
+            for each, (samples, reference) in zip(outputs, self._sets, strict=True)
+        )
+        return reduce(partial(pooled, self._context.inputs.gates), found)
 
     def _params(self, candidate: Candidate, indices: Sequence[int]) -> tracing.Params:
         metrics, found = self._context.inputs.metrics.parameters, pack(candidate, self.space)
         return tracing.Params(
-            self._space.settings, found, metrics, self._samples.labels, self._provider, list(indices), {}
-        )
+            self._space.settings, found, metrics, self.samples.all_labels, self._provider, list(indices), {}
+        )._replace(prediction=self._context.outputs.prediction if self.predicts else None)
 
     @property
     def _files(self) -> dict[str, Input]:
         """Ranges shape a candidate's graph only under INT8 and FP8."""
         own = self._context.plans.space(self._space.settings.rewrites).files
-        return {
-            **own,
-            "samples": self._samples.folder,
-            "reference": self._reference,
-            **self._context.inputs.metrics.scripts,
-        }
+        return own | files_of(*self._sets) | self._context.inputs.metrics.scripts

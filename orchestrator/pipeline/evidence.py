@@ -41,6 +41,7 @@ class Measured:
     findings: list[Finding] = field(default_factory=list)
     proof: "Proof | None" = None
     """What came back from a bundle, where the outputs did."""
+    predicted: Comparison | None = None
 
     def on_target(self, context: Context) -> bool:
         return self.proof.on_target if self.proof else context.setup.on_target
@@ -73,7 +74,20 @@ def measure(context: Context, graph: Graph) -> Measured:
     assert measured.outputs is not None
     measured.comparison = context.outputs.compare(measured.outputs, measured.reference, samples, _STAGE, "comparison")
     measured.findings += doubts(measured.comparison.dataset)
+    if measured.evidence == "emulation":
+        predict(context, graph, measured)
     return measured
+
+
+def predict(context: Context, graph: Graph, measured: Measured) -> None:
+    """Adds to an emulated result what is expected of the engine."""
+    samples = context.inputs.samples("validation")
+    outputs = context.outputs.emulate(graph, samples, _STAGE, "prediction", predict=True)
+    if isinstance(outputs, str):
+        message = f"The engine's error could not be predicted. {outputs}"
+        measured.findings.append(Finding(code="no-prediction", message=message))
+    elif measured.reference:
+        measured.predicted = context.outputs.compare(outputs, measured.reference, samples, _STAGE, "predicted")
 
 
 def _unmeasured(context: Context, message: str) -> Measured:

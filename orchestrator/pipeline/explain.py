@@ -5,7 +5,7 @@ from typing import Any
 from orchestrator.accuracy.gate import error_ratio, judged_checks
 from orchestrator.core.errors import EngineError
 from orchestrator.core.findings import Finding
-from orchestrator.core.measurements import Comparison
+from orchestrator.core.measurements import Comparison, Source
 from orchestrator.core.report import Diagnosis
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.evidence import Measured
@@ -13,13 +13,13 @@ from orchestrator.pipeline.inputs import Role
 from orchestrator.pipeline.plans import Graph
 from orchestrator.pipeline.stages import diagnose as diagnosing
 from orchestrator.pipeline.stages import headroom as room
-from orchestrator.pipeline.stages.handles import Samples
+from orchestrator.pipeline.stages.handles import Expected, Samples
 from orchestrator.pipeline.task import Input
 from orchestrator.recipe.lock import LockedPlan
 
 _STAGE = "diagnose"
-_USUAL_GAP = 4
-"""Engines round inside kernels too, which emulation leaves out. Beyond this factor, that is not the cause."""
+_USUAL_GAP = 2
+"""Between an engine's error and the predicted one. Beyond this factor, rounding is not the cause."""
 
 
 def headroom(context: Context, found: LockedPlan, graph: Graph) -> room.Result:
@@ -49,28 +49,39 @@ class _Doctor:
         self._seen: Comparison = measured.comparison
 
     def examine(self, locked: LockedPlan, graph: Graph, thorough: bool) -> diagnosing.Result:
-        emulated = self._seen if self._measured.evidence == "emulation" else self._emulate(graph, "plan")
-        suspect = self._ratio(self._seen) > 1 and (emulated is None or self._ratio(emulated) <= 1)
+        emulation = self._measured.evidence == "emulation"
+        predicted = (
+            (self._measured.predicted or self._seen) if emulation else self._emulate(graph, "plan", predict=True)
+        )
+        suspect = not emulation and self._ratio(self._seen) > 1 and (predicted is None or self._ratio(predicted) <= 1)
         on_engine = self._fp32_engine() if suspect or thorough else None
         best = on_engine or (self._emulate(self._context.plans.uniform("fp32"), "fp32") if thorough else None)
         found = diagnosing.Result(diagnosis=Diagnosis())
-        if emulated is not None:
-            usual = suspect and self._ratio(self._seen) <= _USUAL_GAP * self._ratio(emulated)
-            found = self._trace(locked, self._seen if usual else emulated, thorough, suspect and not usual)
+        if emulation and self._ratio(self._seen) > 1:
+            found = self._trace(locked, self._seen, "emulation", thorough, False)
+        elif predicted is not None:
+            usual = not emulation and 1 < self._ratio(self._seen) <= _USUAL_GAP * self._ratio(predicted)
+            source: Source = "engine" if usual else "prediction"
+            found = self._trace(locked, self._seen if usual else predicted, source, thorough, suspect and not usual)
         cases: dict[str, Any] = {}
         if best is not None:
             cases = {"best_case": _metrics(best), "best_case_evidence": "engine" if on_engine else "emulation"}
         default = self._context.plans.policy.default
         if thorough and default not in ("fp32", "as-is"):
             cases["worst_case"] = _metrics(self._emulate(self._context.plans.uniform(default), "low"))
-        findings = self._mismatch(emulated, on_engine, suspect) + found.findings
+        findings = self._mismatch(predicted, on_engine, suspect) + found.findings
+        if self._ratio(self._seen) <= 1:  # Only the prediction has missed.
+            findings = [
+                each.model_copy(update={"severity": "warning"}) if each.severity == "error" else each
+                for each in findings
+            ]
         return diagnosing.Result(diagnosis=found.diagnosis.model_copy(update=cases), findings=findings)
 
     def _ratio(self, comparison: Comparison) -> float:
         return error_ratio(judged_checks(self._context.inputs.gates, comparison))
 
-    def _emulate(self, graph: Graph, slot: str) -> Comparison | None:
-        outputs = self._context.outputs.emulate(graph, self._samples, _STAGE, f"emulation {slot}")
+    def _emulate(self, graph: Graph, slot: str, *, predict: bool = False) -> Comparison | None:
+        outputs = self._context.outputs.emulate(graph, self._samples, _STAGE, f"emulation {slot}", predict)
         return None if isinstance(outputs, str) else self._compare(outputs, slot)
 
     def _compare(self, outputs: Input, slot: str) -> Comparison:
@@ -88,7 +99,9 @@ class _Doctor:
         except EngineError:
             return None
 
-    def _trace(self, locked: LockedPlan, missed: Comparison, thorough: bool, second_opinion: bool) -> diagnosing.Result:
+    def _trace(
+        self, locked: LockedPlan, missed: Comparison, source: Source, thorough: bool, second_opinion: bool
+    ) -> diagnosing.Result:
         context, samples, rewrites = self._context, self._samples, locked.sites()
         space = context.plans.space(rewrites).plus({"validation ranges": context.plans.ranges(samples, rewrites)})
         files = space.files | {"samples": samples.folder, "reference": self._reference} | context.inputs.metrics.scripts
@@ -100,16 +113,18 @@ class _Doctor:
             space.settings,
             locked.without_gains(),
             context.inputs.gates,
-            missed.model_copy(update={"outputs": figures}),
+            missed.model_copy(update={"outputs": figures, "worst_values": {}}),
+            source,
+            context.outputs.prediction,
             thorough,
             (second_opinion or thorough) and context.setup.host.device is not None,
         )
         task = diagnosing.task(params, files, context.inputs.metrics.base)
         return context.scheduler.run(
-            task, "trace", using=lambda: context.evaluator(_STAGE, space, samples, self._reference)
+            task, "trace", using=lambda: context.evaluator(_STAGE, space, Expected(samples, self._reference))
         ).result
 
-    def _mismatch(self, emulated: Comparison | None, fp32: Comparison | None, suspect: bool) -> list[Finding]:
+    def _mismatch(self, predicted: Comparison | None, fp32: Comparison | None, suspect: bool) -> list[Finding]:
         seen = self._ratio(self._seen)
         fix = "Try another TensorRT release. `trt-recipe reduce` shrinks the model to the nodes that differ."
         if fp32 is not None and self._ratio(fp32) > 1 and self._fp32_passes_on_cpu():
@@ -118,12 +133,12 @@ class _Doctor:
                 "CPU. The cause is TensorRT (its TF32 products, or a faulty kernel), not the precision plan."
             )
             fix = f"Set `builder.tf32: false`, where the runtime has it. {fix}"
-        elif suspect and emulated is not None:
-            message = f"Emulation meets the thresholds ({_size(self._ratio(emulated))}), "
-            message += f"and the engine does not ({_size(seen)})."
-            if seen <= _USUAL_GAP * self._ratio(emulated):
-                message += " A gap of this size is usual, since kernels also round their partial sums."
-                fix = "With `precision.auto: true`, run `trt-recipe tune` on the target to search on engines."
+        elif suspect and predicted is not None:
+            message = f"The engine was predicted to meet the thresholds ({_size(self._ratio(predicted))}), "
+            message += f"and it does not ({_size(seen)})."
+            if seen <= _USUAL_GAP * self._ratio(predicted):
+                message += " A gap of this size can occur, since kernels sum in different orders."
+                fix = "Give the plan more room, by overrides."
             else:
                 message += " The cause is in TensorRT's kernels, not in the model."
         else:

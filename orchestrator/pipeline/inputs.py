@@ -26,7 +26,7 @@ from orchestrator.recipe.paths import resolve
 from orchestrator.recipe.patterns import require
 from orchestrator.recipe.sources import SampleSource
 from orchestrator.samples.feedback import Feedback, find_links
-from orchestrator.samples.locate import Split, source_files
+from orchestrator.samples.locate import Split, Variety, source_files
 
 Role = Literal["calibration", "validation"]
 
@@ -123,6 +123,10 @@ class Inputs:
     def one_sample_set(self) -> bool:
         return self.source("calibration") == self.source("validation")
 
+    @property
+    def holds_out(self) -> bool:
+        return self.samples("calibration").folder.digest != self.samples("validation").folder.digest
+
     def source(self, role: Role) -> tuple[SampleSource, Split | None]:
         calibration, validation = self.recipe.calibration, self.recipe.validation
         own, other = (calibration, validation) if role == "calibration" else (validation, calibration)
@@ -162,11 +166,17 @@ class Inputs:
     @cached_property
     def probes(self) -> Samples | None:
         """Samples at the corners of the profiles."""
+        return self._probes("validation", "probes", Variety())
+
+    def search_probes(self, *, sparing: bool) -> Samples | None:
+        """The same from the calibration samples. `sparing` is for a machine on which no verdict will run them."""
+        return self._probes("calibration", "search probes", Variety(several=self.holds_out, sparing=sparing))
+
+    def _probes(self, role: Role, slot: str, variety: Variety) -> Samples | None:
         if not any(profile.shapes for profile in self.profiles):
             return None
-        done = self.scheduler.run(
-            sampling.probes(self.samples("validation"), self.interface.inputs, self.profiles), "probes"
-        )
+        task = sampling.probes(self.samples(role), self.interface.inputs, self.profiles, variety)
+        done = self.scheduler.run(task, slot)
         return Samples("probes", done.input("samples"), done.result) if done.result.samples else None
 
     def stored_outputs(self, stage: str, paths: Mapping[str, Path], shapes_like: Input | None = None) -> Input:

@@ -58,6 +58,7 @@ DECIDING = (
 )
 EXPLAINING = (
     Stage("diagnose", Attempt.diagnose, _explains, forecast=False),
+    Stage("misses", Attempt.explain_misses, lambda attempt: attempt.measured.comparison is not None, forecast=False),
     Stage("ranges", Attempt.check_ranges, _may_overflow),
     Stage("modules", name_modules, forecast=False),
 )

@@ -2,6 +2,7 @@
 
 from orchestrator.accuracy.gate import with_gated_steps
 from orchestrator.core.measurements import Comparison
+from orchestrator.core.report import Prediction
 from orchestrator.pipeline.engines import Engines
 from orchestrator.pipeline.inputs import Inputs
 from orchestrator.pipeline.plans import Graph, Plans
@@ -16,24 +17,29 @@ class Outputs:
     def __init__(self, inputs: Inputs, plans: Plans, engines: Engines, setup: Setup) -> None:
         self._inputs, self._plans, self._engines, self._setup = inputs, plans, engines, setup
         self._scheduler = inputs.scheduler
+        self.prediction = Prediction(tf32=setup.rounds_to_tf32(inputs.recipe.builder.tf32))
 
-    def reference(self, samples: Samples) -> Input | None:
+    def reference(self, samples: Samples, slot: str | None = "") -> Input | None:
         """None where it is the FP32 engine, and no engine can run."""
+        slot = None if slot is None else samples.role
         settings, inputs = self._inputs.recipe.reference, self._inputs
         if settings.engine:
             if self._setup.runner is None:
                 return None
             engine = self._engines.build(self._plans.uniform("fp32"), self._setup.runner, "build-fp32")
-            return self._engines.run(engine, samples, "reference", samples.role).input("outputs")
+            return self._engines.run(engine, samples, "reference", slot).input("outputs")
         if settings.outputs and samples.role == "validation":
             return inputs.stored_outputs("reference", output_files(settings.outputs, inputs.loaded.base))
         model = inputs.models.reference(samples)
         task = reference.task(model, samples, [spec.name for spec in inputs.interface.outputs])
-        return self._scheduler.run(task, samples.role).input("outputs")
+        return self._scheduler.run(task, slot).input("outputs")
 
-    def emulate(self, graph: Graph, samples: Samples, stage: str, slot: str | None) -> Input | str:
+    def emulate(
+        self, graph: Graph, samples: Samples, stage: str, slot: str | None, predict: bool = False
+    ) -> Input | str:
         """The outputs, or why there are none."""
-        done = self._scheduler.run(emulate.task(stage, graph.input("graph"), samples), slot)
+        task = emulate.task(stage, graph.input("graph"), samples, self.prediction if predict else None)
+        done = self._scheduler.run(task, slot)
         return done.result.unavailable or done.input("outputs")
 
     def compare(self, outputs: Input, expected: Input, samples: Samples, stage: str, slot: str | None) -> Comparison:

@@ -32,6 +32,7 @@ class Plans:
             default="fp32" if settings.mode == "fp32" else settings.default,
             unquantised=setup.unquantised,
             io=settings.io,
+            accumulate="fp32" if settings.accumulate == "fp32" else None,
             fuse_layernorm=settings.fuse_layernorm and setup.has_layernorm,
             weak=setup.weak,
             repair_for="TensorRT" if self._recipe.model.repair else None,

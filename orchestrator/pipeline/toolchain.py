@@ -41,6 +41,10 @@ class Setup:
     unquantised: Literal["fp16", "fp32"]
     findings: list[Finding]
 
+    def rounds_to_tf32(self, allowed: bool) -> bool:
+        """Whether FP32 products do, if the recipe has `allowed` it or not. TensorRT-RTX does not ask."""
+        return (allowed or self.kind == "tensorrt-rtx") and (self.gpu is None or float(self.gpu.capability) >= 8)
+
     @property
     def has_layernorm(self) -> bool:
         return self.kind != "tensorrt" or _release(self.version) >= (8, 6)[: len(_release(self.version))]
@@ -65,7 +69,11 @@ def _check_dla(recipe: Recipe, setup: Setup) -> None:
         fix = "Use `precision.default: fp16` or `int8` in another mode than fp32, or remove `builder.dla`."
         message = f"A DLA computes in FP16 and INT8, and has no {default.upper()}."
         raise InputError(message, fix, code="unsupported-precision")
-    others = sorted({rule.precision.upper() for rule in settings.overrides} - {"FP16", "INT8"})
+    if settings.accumulate == "fp32":
+        fix = "Remove `precision.accumulate`. An override can give chosen products FP32 sums, on the GPU."
+        raise InputError("A DLA cannot be told how to sum.", fix, code="unsupported-precision")
+    asked = [kind for rule in settings.overrides for kind in (rule.precision, rule.accumulate)]
+    others = sorted({kind.upper() for kind in asked if kind} - {"FP16", "INT8", "AUTO"})
     if others and dla and not dla.gpu_fallback:
         message = f"A DLA has no {others[0]}, which an override asks for, and the GPU may not take over."
         raise InputError(message, "Set `builder.dla.gpu_fallback: true`.", code="unsupported-precision")
@@ -73,7 +81,7 @@ def _check_dla(recipe: Recipe, setup: Setup) -> None:
 
 def precisions(recipe: Recipe) -> set[Precision]:
     settings = recipe.precision
-    wanted = {rule.precision for rule in settings.overrides}
+    wanted = {rule.precision for rule in settings.overrides if rule.precision}
     if settings.mode != "fp32" and settings.default != "as-is":
         wanted.add(settings.default)
     if settings.mode != "fp32" and settings.default in ("int8", "fp8"):

@@ -1,5 +1,6 @@
 """`precision.auto`: takes the plan from the lock file, or searches and writes it there."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +13,7 @@ from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Done, Pending
 from orchestrator.pipeline.stages import search
+from orchestrator.pipeline.stages.handles import Expected, files_of
 from orchestrator.recipe.lock import LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
@@ -24,6 +26,8 @@ class Tuned:
     plan: LockedPlan
     findings: list[Finding] = field(default_factory=list)
     candidates: list[Candidate] = field(default_factory=list)
+    evidence: str | None = None
+    """What showed that the plan passes on the calibration samples, as a lock file says it."""
 
 
 class Tuner:
@@ -56,9 +60,8 @@ class Tuner:
             raise Pending("search", [staleness or "--force"]) from None
         found = searched.result
         written = self._write(found, searched.entry, afresh) if found.passed and not self._scheduler.preview else []
-        return Tuned(
-            found.plan, found.findings + written + _spent(found.cut_short if found.passed else []), found.candidates
-        )
+        findings = found.findings + written + _spent(found.cut_short if found.passed else [])
+        return Tuned(found.plan, findings, found.candidates, self._entry(found).evidence if found.passed else None)
 
     def locked_entry(self) -> tuple[LockEntry | None, str | None]:
         """The entry for this row, and a sentence on why it does not hold, if so."""
@@ -81,6 +84,7 @@ class Tuner:
             entry,
             [*(found.findings if found else []), self._origin(entry), *_spent(entry.cut_short)],
             found.candidates if found else [],
+            entry.evidence,
         )
 
     def _fingerprint(self) -> dict[str, str]:
@@ -111,7 +115,8 @@ class Tuner:
             message = "The search compares with the FP32 engine (`reference.engine`), and no engine can run here."
             raise InputError(message, "Search on a machine with a GPU, and commit the lock file.", code="stale-lock")
         space = context.plans.space(asked.sites(), "").plus({"ranges": context.plans.ranges(samples, asked.sites())})
-        files = space.files | {"samples": samples.folder, "reference": reference} | self._inputs.metrics.scripts
+        sets = [Expected(samples, reference), *self._probes()]
+        files = space.files | files_of(*sets) | self._inputs.metrics.scripts
         files |= self._inputs.dataset.search_files()
         engines = None
         if runner:
@@ -133,11 +138,20 @@ class Tuner:
             dataset=self._inputs.dataset.gates,
             max_latency_ms=aims.max_latency_ms if aims else None,
             min_speedup=aims.min_speedup if aims else None,
+            prediction=context.outputs.prediction,
+            held_out=self._inputs.holds_out,
+            thrifty="max_builds" not in settings.budget.model_fields_set,
         )
         task = search.task(params, files, self._inputs.metrics.base)
-        return self._scheduler.run(
-            task, "", force=force, using=lambda: context.evaluator("search", space, samples, reference)
-        )
+        return self._scheduler.run(task, "", force=force, using=lambda: context.evaluator("search", space, *sets))
+
+    def _probes(self) -> list[Expected]:
+        """None where the model does not run at the corners of its profile, which validation reports."""
+        probes = self._inputs.search_probes(sparing=self._context.setup.runner is None)
+        with suppress(InputError):
+            if probes and (reference := self._context.outputs.reference(probes, None)):
+                return [Expected(probes, reference)]
+        return []
 
     def _write(self, found: search.Result, searched: Entry, afresh: bool) -> list[Finding]:
         entry = self._entry(found)

@@ -9,11 +9,11 @@ from pydantic import ValidationError, model_validator
 
 from orchestrator.core.errors import InputError
 from orchestrator.core.report import PlanSummary, UsedRewrite
-from orchestrator.core.tensors import Precision
+from orchestrator.core.tensors import Accumulate, Precision
 from orchestrator.recipe.base import Section
 from orchestrator.recipe.yamlfile import read_yaml
 
-LOCK_VERSION = 2
+LOCK_VERSION = 3
 _VERSION_1_REWRITES = {
     "spelled_layernorms": "spell_layernorm",
     "unrolled": "unroll_matmul",
@@ -25,6 +25,7 @@ _HEADER = "# Written by trt-recipe. Commit this file; `trt-recipe tune` searches
 
 class LockGroup(Section):
     precision: Precision
+    accumulate: Accumulate | None = None
     reason: str
     nodes: list[str] = []
     blocks: list[str] = []
@@ -114,9 +115,7 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     """Replace one entry and keep the others. The caller keeps other writers out."""
     others = [old for old in read_lock(path).entries if (old.target, old.variant) != (entry.target, entry.variant)]
     entries = sorted([*others, entry], key=lambda entry: (entry.target, entry.variant))
-    # A file that the first release can read keeps its version, for teams that have not all upgraded.
-    version = LOCK_VERSION if any(entry.rewrites or entry.cut_short or entry.speedup for entry in entries) else 1
-    data = {"version": version, "entries": list(map(_written, entries))}
+    data = {"version": max(map(_least_version, entries)), "entries": list(map(_written, entries))}
     target = Path(os.path.realpath(path))  # A link stays a link.
     scratch = target.with_name(f".trt-recipe-{os.urandom(8).hex()}")
     try:
@@ -125,6 +124,13 @@ def write_entry(path: Path, entry: LockEntry) -> None:
     except OSError as error:
         scratch.unlink(missing_ok=True)
         raise InputError(f"{path} cannot be written: {error.strerror}.", "Make its folder writable.") from None
+
+
+def _least_version(entry: LockEntry) -> int:
+    """A file that an earlier release can read keeps that version, for teams that have not all upgraded."""
+    if any(group.accumulate for group in entry.plan):
+        return 3
+    return 2 if entry.rewrites or entry.cut_short or entry.speedup else 1
 
 
 def _written(entry: LockEntry) -> dict[str, object]:

@@ -26,6 +26,15 @@ _BLOCKS = Spelled({f"{kind}-norm": f"{kind}norm" for kind in ("layer", "rms", "l
 _MODES = Spelled({"strong": "strongly-typed", "stronglytyped": "strongly-typed", "float32": "fp32"})
 _RUNTIMES = Spelled({"trt": "tensorrt", "rtx": "tensorrt-rtx", "trt-rtx": "tensorrt-rtx"})
 _TYPES = Spelled(PRECISION_ALIASES)
+
+
+def _sums(value: Any) -> Any:
+    if isinstance(value, str) and _TYPES.respell(value) == "fp16":
+        raise ValueError("TensorRT cannot be told to sum in FP16. Write auto to leave the sums to it")
+    return value
+
+
+Sums = Annotated[Literal["auto", "fp32"], _TYPES, BeforeValidator(_sums)]
 Seconds = Annotated[float, Field(gt=0, le=30 * 86400)]
 
 
@@ -116,8 +125,10 @@ class Override(Section):
     """An ONNX operator type."""
     block: Annotated[BlockKind, _BLOCKS] | None = None
     """A structure, whether exported as one node or many."""
-    precision: PrecisionName
+    precision: PrecisionName | None = None
     """The type of the selected nodes."""
+    accumulate: Sums | None = None
+    """The sums of the selected FP16 products, as for `precision.accumulate`. A rule needs this or `precision`."""
 
     @field_validator("regex")
     @classmethod
@@ -134,6 +145,8 @@ class Override(Section):
     def _selects(self) -> "Override":
         if not (self.name or self.regex or self.module or self.op or self.block):
             raise ValueError('a rule needs `name`, `regex`, `module`, `op` or `block`. For every node, write name: "*"')
+        if not (self.precision or self.accumulate):
+            raise ValueError("a rule needs `precision`, `accumulate` or both. For example `precision: fp32`")
         return self
 
 
@@ -182,6 +195,8 @@ class PrecisionSettings(Section):
     """The type of nodes that no rule selects; `as-is` keeps the model's own. Not for mode `fp32`."""
     unquantised: Annotated[Literal["fp16", "fp32"], _TYPES] = "fp16"
     """Under `int8` and `fp8`, the type of what is not quantised."""
+    accumulate: Sums = "auto"
+    """`fp32` sums FP16 products in FP32, while tensors and weights stay FP16. `auto` leaves that to TensorRT."""
     auto: bool = False
     """Search for the nodes that need more precision. Mode `fp32` leaves nothing to search for."""
     budget: SearchBudget = SearchBudget.model_construct()
@@ -213,7 +228,7 @@ class PrecisionSettings(Section):
     @classmethod
     def _keep_fp32(cls, rules: list[Override], info: ValidationInfo) -> list[Override]:
         for rule in rules if info.data.get("mode") == "fp32" else []:
-            if rule.precision != "fp32":
+            if rule.precision not in (None, "fp32"):
                 raise ValueError(
                     f"mode fp32 allows no {rule.precision} override. To lower only some nodes, use `default: as-is` "
                     "in mode strongly-typed"

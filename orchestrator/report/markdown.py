@@ -35,6 +35,7 @@ def render(report: Report) -> str:
         _section("Against the labels", _table(scores.dataset(report))),
         _section("Error by step", _table(scores.steps(report))),
         _section(f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})", _table(tables.errors(report))),
+        _section(_text(tables.prediction_title(report)), _table(tables.predicted(report))),
         _section("Findings", "\n".join(map(_finding, findings[:_MOST_FINDINGS]))),
         f"And {len(findings) - _MOST_FINDINGS} more in report.json." if len(findings) > _MOST_FINDINGS else "",
         _section("Overrides to paste under `precision:`", _fenced(overrides)),

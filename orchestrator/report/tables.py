@@ -48,6 +48,17 @@ def errors(report: Report) -> Table:
     return Table(("Output", *columns), "i" + "n" * len(columns), rows)
 
 
+def predicted(report: Report) -> Table:
+    columns = _columns(report)
+    rows = [(name, *_statistics(metrics, columns)) for name, metrics in report.predicted.items()]
+    return Table(("Output", *columns), "i" + "n" * len(columns), rows)
+
+
+def prediction_title(report: Report) -> str:
+    checked = f" (a model, checked against {report.prediction.checked_on})" if report.prediction else ""
+    return f"Predicted for the engine{checked}"
+
+
 def _columns(report: Report) -> list[str]:
     """The usual statistics, after any other metric that a gate judges."""
     checks = {check.name for check in report.checks}
@@ -88,6 +99,7 @@ def node_errors(report: Report) -> Table:
             node.op,
             "not finite" if node.relative_error is None else number(node.relative_error),
             MISSING if node.blame is None else f"{node.blame:.1%}",
+            MISSING if node.sums is None else f"{node.sums:.1%}",
             report.origins.get(node.node, NodeOrigin()).module or "",
             report.origins.get(node.node, NodeOrigin()).source or "",
         )
@@ -95,8 +107,10 @@ def node_errors(report: Report) -> Table:
     ]
     broken = [at for at, node in enumerate(nodes) if node.relative_error is None and not node.blame][_MOST_BROKEN:]
     if broken[1:]:  # All that follows a NaN is NaN.
-        rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING, "", "")]
-    return Table(("Node", "Operator", "Relative error", "Blame", "Module", "Source"), "itnnii", rows).filled()
+        rows[broken[0] : broken[-1] + 1] = [(f"and {len(broken):,} later nodes", "", "not finite", MISSING, "", "", "")]
+    return Table(
+        ("Node", "Operator", "Relative error", "Blame", "From sums", "Module", "Source"), "itnnnii", rows
+    ).filled()
 
 
 def repairs(report: Report) -> Table:
@@ -167,13 +181,14 @@ def plan_facts(report: Report) -> Facts:
     plan, audit = report.plan, report.audit
     if plan is None:
         return []
+    summed = sum(len(group.nodes) for group in plan.groups if group.accumulate)
     default = "" if plan.mode == "fp32" else f", default {plan.default}"
     return [
         ("Precision", f"{plan.mode}{default}, lowered to {plan.lowering.replace('-', ' ')}"),
         *_present(
             {
                 "Nodes": counts(plan.nodes),
-                "Conv, MatMul": counts(plan.heavy_nodes),
+                "Conv, MatMul": counts(plan.heavy_nodes) + (f"; {summed:,} with FP32 sums" if summed else ""),
                 "Fused": plan.fused_layernorms and counted(plan.fused_layernorms, "LayerNorm"),
                 "Kernels": audit and audit.kernel_share and f"{audit.kernels:,}: {_shares(audit.kernel_share)}",
             }

@@ -41,6 +41,7 @@ def summary(report: Report) -> Text:
         table(scores.dataset(report), "Against the labels"),
         table(scores.steps(report).first(_MOST_NODES), "Error by step"),
         table(tables.errors(report), f"Error on the worst sample ({wording.EVIDENCE[report.evidence]})"),
+        table(tables.predicted(report), tables.prediction_title(report)),
         _facts(tables.overall_facts(report)),
         table(speed.rewrites(report)),
         table(speed.slowest(report, _MOST_KERNELS)),

@@ -33,6 +33,15 @@ class Split(Record):
     held_out: bool
 
 
+class Variety(Record):
+    """How a search's probes differ from a verdict's."""
+
+    several: bool = False
+    """The least shape holds so little that its error is largely chance, so it is cut from several samples."""
+    sparing: bool = False
+    """Leave out the shapes that are far larger than any sample, which a CPU may not have the memory for."""
+
+
 class ProbeIndex(SampleIndex):
     identical_rows: int | None = None
     """The position of the sample whose rows are all the same."""

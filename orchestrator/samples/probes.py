@@ -1,5 +1,6 @@
 """Samples at the corners of a dynamic engine's profiles, made from the real ones."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -7,19 +8,28 @@ import numpy as np
 
 from orchestrator.core.tensors import Interface, Profile, SampleIndex, SampleInfo, TensorSpec
 from orchestrator.samples.fit import describe
-from orchestrator.samples.locate import ProbeIndex
+from orchestrator.samples.locate import ProbeIndex, Variety
 from orchestrator.samples.store import Array, Tensors, read_tensors, sample_path, write_tensors
 
 Shapes = Mapping[str, Sequence[int]]
+_SEVERAL = 6
+_SMALL, _MOST_GROWTH = 4096, 16
 
 
 def write_probes(
-    samples: Path, index: SampleIndex, interface: Interface, profiles: list[Profile], folder: Path
+    samples: Path,
+    index: SampleIndex,
+    interface: Interface,
+    profiles: list[Profile],
+    folder: Path,
+    variety: Variety | None = None,
 ) -> ProbeIndex:
     """One sample at each min, opt and max that no real sample has, then one whose rows are all the same."""
     folder.mkdir(parents=True, exist_ok=True)
     infos: list[SampleInfo] = []
-    specs = interface.inputs
+    specs, variety = interface.inputs, variety or Variety()
+    largest = max(_elements(info.shapes) for info in index.samples)
+    most = max(_SMALL, _MOST_GROWTH * largest) if variety.sparing else math.inf
 
     def add(label: str, tensors: Tensors) -> None:
         write_tensors(sample_path(folder, len(infos)), tensors)
@@ -28,12 +38,18 @@ def write_probes(
     for label, profile, corner in _corners(profiles):
         shapes, values = _corner(profile, corner, specs, index.samples[0])
         covered = (info for info in (*index.samples, *infos) if info.shapes == shapes)
-        if not any(values.items() <= info.values.items() for info in covered):
-            tensors = _derive(samples, index, shapes, _batched(profile, specs))
-            add(label, tensors | {name: _filled(tensors[name], value) for name, value in values.items()})
+        count = min(_SEVERAL, len(index.samples)) if variety.several and corner == "min" else 1
+        if _elements(shapes) > most or any(values.items() <= info.values.items() for info in covered):
+            continue
+        for skip in range(count):
+            tensors = _derive(samples, index, shapes, _batched(profile, specs), skip)
+            tensors |= {name: _filled(tensors[name], value) for name, value in values.items()}
+            add(f"{label} #{skip + 1}" if skip else label, tensors)
 
     for profile in profiles:
         if _batched(profile, specs) and (span := profile.shapes[specs[0].name]).max[0] >= 2:
+            if _elements({name: each.opt for name, each in profile.shapes.items()}) > most:
+                continue
             row = _derive(samples, index, {name: [1, *each.opt[1:]] for name, each in profile.shapes.items()}, True)
             add("identical rows", {name: np.repeat(array, max(2, span.opt[0]), axis=0) for name, array in row.items()})
             return ProbeIndex(samples=infos, random=index.random, identical_rows=len(infos) - 1)
@@ -56,6 +72,10 @@ def _corner(
     return shapes, {name: getattr(profile.values[name], corner) for name in fixed}
 
 
+def _elements(shapes: Shapes) -> int:
+    return sum(map(math.prod, shapes.values()))
+
+
 def _filled(like: Array, values: Sequence[int]) -> Array:
     return np.resize(np.array(values, like.dtype), like.shape)
 
@@ -67,10 +87,10 @@ def _batched(profile: Profile, specs: Sequence[TensorSpec]) -> bool:
     return len({(span.min[0], span.opt[0], span.max[0]) for span in profile.shapes.values()}) == 1
 
 
-def _derive(samples: Path, index: SampleIndex, shapes: Shapes, batched: bool) -> Tensors:
+def _derive(samples: Path, index: SampleIndex, shapes: Shapes, batched: bool, skip: int = 0) -> Tensors:
     """The nearest real sample, tiled and cropped. Rows come from several samples, so that they differ."""
     nearest = sorted(range(len(index.samples)), key=lambda number: _distance(index.samples[number], shapes))
-    first = next(iter(shapes))
+    nearest, first = nearest[skip:] + nearest[:skip], next(iter(shapes))
     parts: list[Tensors] = []
     for number in nearest if batched else nearest[:1]:
         real = read_tensors(sample_path(samples, number))

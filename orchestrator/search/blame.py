@@ -2,11 +2,12 @@
 
 Two passes over one sample, in FP32 and under a plan, give the error of every tensor. Walking backwards from the
 outputs, each tensor's share of the blame is split: what its own rounding explains stays there, and the rest passes to
-the inputs that brought it. Errors are treated as independent, so their squares add up.
+the inputs that brought it. What a product lost in its sums is told apart. Errors are treated as independent, so their
+squares add up.
 """
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,7 @@ import onnx_ir as ir
 
 from orchestrator.core.record import Record
 from orchestrator.core.report import NodeError
+from orchestrator.graph.emulation.kernels import LOST, to_tf32
 from orchestrator.graph.emulation.probes import Glimpse
 from orchestrator.graph.ops import SHAPE_READERS
 from orchestrator.graph.plan import QUANTISED, Plan
@@ -45,6 +47,8 @@ class Blame(Record):
     links: list[Link] = []
     quantised: dict[str, float] = {}
     """The share that each INT8 or FP8 node's quantised inputs and weights cause."""
+    sums: dict[str, float] = {}
+    """The share that each product causes by summing in FP16."""
     nodes: list[NodeError] = []
     shapes: dict[str, list[int]] = {}
     broken: str | None = None
@@ -57,6 +61,8 @@ class Observation:
     emulated: Mapping[str, Glimpse]
     read_as: Mapping[tuple[str, int], str]
     """The tensor that each node really reads for each input, behind Casts and Q/DQ pairs."""
+    tf32: Container[ir.Node] = ()
+    """The products that would round their operands in FP32 too."""
 
 
 def traced_tensors(units: Units) -> list[str]:
@@ -100,6 +106,7 @@ class _Tracer:
         """The blame on each tensor, by the node that computes with it."""
         self.shares: dict[tuple[ir.Node | None, ir.Node | None], float] = defaultdict(float)
         self.elements: dict[tuple[ir.Node | None, ir.Node | None], int] = {}
+        self.sums: dict[str, float] = defaultdict(float)
         self.quantised: dict[str, float] = defaultdict(float)
         self.by_node: dict[ir.Node, float] = defaultdict(float)
 
@@ -113,7 +120,9 @@ class _Tracer:
             for value in node.outputs:
                 if value in self.owed and self._error(value) is not None:
                     self._settle(node, value)
-        return Blame(links=self._links(), quantised=self.quantised, nodes=self._node_errors(), shapes=shapes)
+        return Blame(
+            links=self._links(), quantised=self.quantised, sums=self.sums, nodes=self._node_errors(), shapes=shapes
+        )
 
     def _is_broken(self, node: ir.Node) -> bool:
         for value in node.outputs:
@@ -147,13 +156,18 @@ class _Tracer:
             self.owed.pop(value),
             self.units.planner.follows(node) and node not in self.units.planner.overrides,
         )
-        own = 0.0
-        if not moves_only(node) and exact is not None and precision_of(value) and name_of(node) in self.plan.nodes:
-            own = min(1.0, self._rounding(node, exact) / (_power(error) or np.inf))
+        stored, inside = 0.0, self.seen.emulated.get(f"{node.name}{LOST}")
+        rounds = not moves_only(node) or node in self.units.planner.tables
+        if rounds and exact is not None and precision_of(value) and name_of(node) in self.plan.nodes:
+            stored = self._rounding(node, exact)
+        lost = _power(inside.values) if inside else 0.0
+        whole = max(_power(error), stored + lost) if error.any() else np.inf
         if not passes:
+            owed = sum(readers.values())
             for reader, share in readers.items():
-                self._charge(node, reader, share * own, exact.size if exact else 0)
-            readers = {node: sum(readers.values()) * (1 - own)}
+                self._charge(node, reader, share * stored / whole, exact)
+            self._charge_inside(node, owed * lost / whole)
+            readers = {node: owed * (1 - (stored + lost) / whole)}
         elif not moves_only(node):
             readers = {None: sum(readers.values())}
         product = _summed_product(node)
@@ -161,7 +175,7 @@ class _Tracer:
             # The terms' errors largely cancel in such a sum, so the product is judged by the sum's error.
             count = terms.size / max(exact.size, 1)
             own = min(1.0, count * self._rounding(product, terms) / (_power(error) or np.inf))
-            self._charge(product, node, readers[node] * own, terms.size)
+            self._charge(product, node, readers[node] * own, terms)
             node, readers = product, {product: readers[node] * (1 - own)}
         sources = self._operands(node)
         for source, part in zip(sources, self._split(node, sources, error), strict=True):
@@ -183,15 +197,34 @@ class _Tracer:
                 self.quantised[name_of(node)] += own
                 self.by_node[node] += own
             else:
-                self._charge(None, reader, own, 0)
+                self._charge(None, reader, own, source.exact)
             if not constant:
                 self.owed[source.value][reader] += share - own
 
-    def _charge(self, source: ir.Node | None, reader: ir.Node | None, share: float, elements: int) -> None:
-        self.shares[source, reader] += share
+    def _charge(self, source: ir.Node | None, reader: ir.Node | None, share: float, exact: Glimpse | None) -> None:
+        self.shares[source, reader] += share * (self._beyond_tf32(exact) if exact and self._reads_tf32(reader) else 1)
+        elements = exact.size if exact and source else 0
         self.elements[source, reader] = max(elements, self.elements.get((source, reader), 0))
         if (place := self._first_rounded(source) if source else reader) is not None:
             self.by_node[place] += share
+
+    def _charge_inside(self, node: ir.Node, share: float) -> None:
+        if share and op_of(node) == "Softmax":
+            self._charge(node, None, share, None)
+        elif share:
+            self.sums[name_of(node)] += share
+            self.by_node[node] += share
+
+    def _reads_tf32(self, reader: ir.Node | None) -> bool:
+        if reader is not None and op_of(reader) in _PICKS and not reader.outputs[0].is_graph_output():
+            return all(later in self.seen.tf32 for later in self.units.readers(reader.outputs[0]))
+        return reader in self.seen.tf32
+
+    def _beyond_tf32(self, exact: Glimpse) -> float:
+        """The part of a rounding that FP32 would spare. FP16 has TF32's digits, except in very small numbers."""
+        low = DTYPES["bf16" if self.plan.policy.base == "bf16" else "fp16"].numpy()
+        rounding = _power(exact.values.astype(low).astype(np.float32) - exact.values)
+        return max(0.0, 1 - _power(to_tf32(exact.values) - exact.values) / rounding) if rounding else 0.0
 
     def _first_rounded(self, node: ir.Node) -> ir.Node:
         """A node that only picks among its input's values is not where they were rounded."""
@@ -273,7 +306,11 @@ class _Tracer:
                 broken, blame = self._is_broken(node), self.by_node.get(node, 0.0) if self.shares else None
                 rows.append(
                     NodeError(
-                        node=name_of(node), op=node.op_type, relative_error=None if broken else relative, blame=blame
+                        node=name_of(node),
+                        op=node.op_type,
+                        relative_error=None if broken else relative,
+                        blame=blame,
+                        sums=self.sums.get(name_of(node)),
                     )
                 )
         return rows

@@ -6,6 +6,13 @@ from collections.abc import Callable
 
 _SPEED_SHARE = 0.4
 """Of the builds and of the time. The search for accuracy uses it only for as long as nothing has passed."""
+_NODES_TO_BUILD = 10_000
+_FEWEST_BUILDS, _LEAST_SPEED_BUILDS = 6, 4
+
+
+def builds_worth_it(nodes: int) -> int:
+    """To build and load an engine takes about half a minute for each 1,000 nodes that compute."""
+    return max(_NODES_TO_BUILD // max(nodes, 1), _FEWEST_BUILDS)
 
 
 class Budget:
@@ -14,7 +21,19 @@ class Budget:
         self.cut_short: set[str] = set()
         """The keys of `precision.budget` that stopped work which the search wanted to do."""
         self._for_speed = int(_SPEED_SHARE * builds)
+        self._reserve = 0
         self._seconds, self._clock, self._start = seconds, clock, clock()
+
+    def be_thrifty(self, builds: int) -> None:
+        """Use more builds than these only for as long as no plan has passed."""
+        self._reserve = max(self.builds_left - builds, 0)
+        if self._reserve:
+            self._for_speed = max(int(_SPEED_SHARE * builds), _LEAST_SPEED_BUILDS)
+
+    def close_reserve(self) -> None:
+        """A plan has passed. However many builds that took, one rewrite can still be tried."""
+        self.builds_left = max(self.builds_left - self._reserve, min(self.builds_left, 1))
+        self._reserve = 0
 
     def out_of_time(self, share: float = 1.0) -> bool:
         """Ask only where work is left. `share` is how much of the time may have passed before it starts."""
@@ -27,7 +46,7 @@ class Budget:
         """Whether all of them may start now. `beside_speed` leaves the search for speed its share."""
         if self.out_of_time(1 - _SPEED_SHARE * beside_speed):
             return False
-        if short := wanted > self.builds_left - self._for_speed * beside_speed:
+        if short := wanted > self.builds_left - self._reserve - self._for_speed * beside_speed:
             self.cut_short.add("max_builds")
         return not short
 

@@ -17,12 +17,17 @@ class Candidate:
     label: str = "plain"
 
     def plus(self, raised: Mapping[str, Choice]) -> "Candidate":
-        """Nodes that are already in that type keep their reason."""
+        """Nodes that are already as precise keep their reason."""
         fresh = {name: new for name, new in raised.items() if name not in self.raised or self._gains(name, new)}
         return replace(self, raised={**self.raised, **fresh})
 
     def lowered(self, names: Collection[str]) -> "Candidate":
         return replace(self, raised={name: choice for name, choice in self.raised.items() if name not in names})
+
+    @property
+    def retyped(self) -> set[str]:
+        """The raised nodes, less those that only have FP32 sums."""
+        return {name for name, choice in self.raised.items() if not choice.accumulate}
 
     def with_sites(self, rewrite: str, sites: Sequence[str]) -> "Candidate":
         rewrites = {**self.rewrites, rewrite: list(sites)}
@@ -38,11 +43,11 @@ class Candidate:
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        types = frozenset((name, choice.precision) for name, choice in self.raised.items())
+        types = frozenset((name, choice.precision, choice.accumulate) for name, choice in self.raised.items())
         return types, frozenset((name, frozenset(sites)) for name, sites in self.rewrites.items())
 
     def _gains(self, name: str, new: Choice) -> bool:
-        return new.precision == "fp32" != self.raised[name].precision
+        return new.level > self.raised[name].level or self.raised[name].origin == "neighbours"
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,8 @@ class Outcome:
     failure: str | None = None
     """Why the engine did not build or run."""
     kernels: Sequence[LayerTime] = ()
+    spread: float = 1.0
+    """How many times larger the worst error may be on as many other samples."""
 
     @property
     def passed(self) -> bool:

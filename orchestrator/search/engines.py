@@ -56,6 +56,10 @@ class BuiltEngines:
     def slow_builds(self) -> bool:
         return self._evaluator.slow_builds
 
+    @property
+    def builds_left(self) -> int:
+        return self._budget.builds_left
+
     def affords(self, candidates: Iterable[Candidate], *, beside_speed: bool = False) -> bool:
         return not (fresh := self._fresh(candidates)) or self._budget.affords(len(fresh), beside_speed=beside_speed)
 
@@ -70,7 +74,8 @@ class BuiltEngines:
             self._progress(f"building {count} of {len(pending) + count} engines{self.best_so_far}")
             for candidate, run in zip(batch, self._evaluator.run(batch), strict=True):
                 ratio = self._samples.ratio(run.comparison) if run.comparison else math.inf
-                made.append(Outcome(candidate, ratio, "engine", run.failure, run.kernels))
+                spread = self._samples.spread(run.comparison) if run.comparison else 1.0
+                made.append(Outcome(candidate, ratio, "engine", run.failure, run.kernels, spread))
                 self.outcomes[candidate], self.latencies[candidate] = made[-1], run.latency_ms
         if optional:
             self._budget.cut_short &= blamed

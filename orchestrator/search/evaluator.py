@@ -1,6 +1,6 @@
 """What the search and the diagnosis can have measured. They decide; an evaluator does the work."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
@@ -25,6 +25,9 @@ class Site(NamedTuple):
 
 
 class Evaluator(Protocol):
+    predicts: bool
+    """Whether emulation includes what kernels lose inside a node. Its caller may turn that off."""
+
     @property
     def parallel_builds(self) -> int:
         """How many engines can be built at once. 0 where none can run."""
@@ -34,7 +37,7 @@ class Evaluator(Protocol):
         """Whether a build times its kernels, and so takes minutes."""
 
     def emulate(self, candidate: Candidate) -> Comparison:
-        """On every sample."""
+        """On every sample and probe."""
 
     def screen(self, candidate: Candidate, indices: Sequence[int]) -> Comparison:
         """Emulate on these samples only."""
@@ -44,6 +47,9 @@ class Evaluator(Protocol):
 
     def run(self, candidates: Sequence[Candidate]) -> list[EngineRun]:
         """Build their engines side by side, and run each on every sample."""
+
+    def side_by_side(self, *jobs: Callable[[], object]) -> None:
+        """One may ask for engines while another emulates."""
 
     def time(self, candidates: Sequence[Candidate]) -> list[Timing]:
         """Time engines that have run, now and in turns."""

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from orchestrator.core import report
 from orchestrator.core.findings import Finding
@@ -13,7 +14,9 @@ from orchestrator.search.offers import Offers
 from orchestrator.search.on_engines import EngineSearch
 from orchestrator.search.speed import Goal, SpeedSearch
 
-_ENGINE_AIM = 0.3  # an engine's error is often two or three times emulation's
+_CLEAR_MISS = 1.5
+_WORTH_AVOIDING = 0.3
+"""Of the aim: the error from TF32 that is worth a rewrite which has none."""
 _EMULATION_SHARE = 0.4
 _CLEARLY = 1.05
 
@@ -33,7 +36,9 @@ class Search:
     def __init__(self, emulated: EmulatedSearch, offers: Offers, plain: Candidate, goal: Goal) -> None:
         """`plain` holds only what the recipe itself asks for."""
         self._emulated, self._offers, self._plain, self._goal = emulated, offers, plain, goal
-        self._space, self._budget = emulated.space, emulated.budget
+        self._space, self._budget, self._margin = emulated.space, emulated.budget, emulated.margin
+        self._plain_checked: Outcome | None = None
+        self._solved: Outcome | None = None
         self._start = self._space.protected(plain)
         self._engines = BuiltEngines(emulated.evaluator, emulated.samples, self._budget, emulated.progress)
         self._on_engines = EngineSearch(emulated, self._engines, offers, self._start)
@@ -43,58 +48,112 @@ class Search:
 
     def run(self, last: Candidate | None = None) -> Found:
         """`last` is the plan found before the recipe changed. It is kept if it is still needed and still enough."""
+        last = last if last and last.raised else None
         # Where builds are quick and nothing comes near overflow, emulation would only delay the engine's verdict.
-        if not self._engines.slow_builds and self._start == self._plain and (found := self._on_engine(self._plain)):
+        if self._has_gpu and not self._engines.slow_builds and self._start == self._plain:
+            build, begin = partial(self._engines.build, [self._plain]), partial(self._begin, solve=last is None)
+            self._emulated.evaluator.side_by_side(build, begin)
+            if (outcome := self._engines.outcomes.get(self._plain)) and self._margin.holds(outcome):
+                return self._faster(outcome)
+        if found := self._accept(self._check_plain()):
             return found
-        plain = self._emulated.check(self._plain)
-        if found := self._accept(plain):
-            return found
-        if last is not None and last.raised:
+        if last is not None:
             kept = self._space.protected(last if self._has_gpu else replace(last, rewrites=self._plain.rewrites))
             if found := self._accept(self._emulated.check(kept.named("the last plan"))):
                 return found
-        if not plain.passed and not (fp32 := self._emulated.screen(self._on_engines.fp32)).passed:
-            return self._give_up("fp32-misses", _even_fp32(fp32.ratio, "in emulation"))
-        solved = self._emulated.solve(self._start)
+        solved = self._solve()
+        if self._margin.floor > 1 and not self._emulated.evaluator.predicts:
+            return self._passed_plain() or self._give_up("fp32-misses", _even_fp32(solved.ratio, "in emulation"))
         if solved.passed and not self._space.lowers(solved.candidate):
             name = self._space.policy.default.upper()
             message = f"The only plan found that meets the thresholds leaves nothing in {name}."
             return self._on_engine(self._start) or self._give_up("no-plan", message)
         if self._has_gpu and (solved.passed or self._budget.cut_short):
             return self._by_engines(solved)
-        return self._found(solved) if solved.passed else self._give_up("no-plan")
+        return self._found(solved) if solved.passed else self._passed_plain() or self._give_up("no-plan")
+
+    def _begin(self, *, solve: bool) -> None:
+        """While the plain engine is built. It goes on only if one sample shows that this engine will not do."""
+        if solve and self._emulated.screen(self._plain).ratio > _CLEAR_MISS:
+            self._solve()
+
+    def _check_plain(self) -> Outcome:
+        self._plain_checked = self._plain_checked or self._emulated.check(self._plain)
+        return self._plain_checked
+
+    def _solve(self) -> Outcome:
+        """As the engine is predicted or, where that leaves no plan, as tensors alone are rounded."""
+        if self._solved is None:
+            self._check_plain()
+            solved = self._from_the_floor()
+            usable = solved.passed and self._space.lowers(solved.candidate)
+            if not (usable and self._verdict_agrees(solved)) and not self._budget.cut_short:
+                self._emulated.stop_predicting()
+                plain = self._emulated.check(self._plain)
+                solved = plain if plain.passed else self._from_the_floor()
+            self._solved = solved
+        return self._solved
+
+    def _from_the_floor(self) -> Outcome:
+        """FP32 shows how much error is left for the rest."""
+        emulated, start = self._emulated, self._start
+        floor = emulated.screen(self._on_engines.fp32)
+        self._margin.floor = floor.ratio
+        # What overflows hides which samples are hard, and how much they differ.
+        if (
+            floor.passed
+            and start != self._plain
+            and emulated.suffices(safe := emulated.check(start.named("ranges only")))
+        ):
+            return safe
+        exact = self._offers.with_more_accuracy(start) if self._has_gpu and emulated.evaluator.predicts else start
+        if exact != start and floor.ratio > (notable := _WORTH_AVOIDING * emulated.aim(floor)):
+            lower = emulated.screen(exact.plus(self._on_engines.fp32.raised).named(f"FP32, {exact.label}"))
+            if floor.ratio**2 - lower.ratio**2 > notable**2:
+                start, floor = exact, lower
+        self._margin.floor = floor.ratio
+        return emulated.solve(start) if floor.passed else floor
+
+    def _verdict_agrees(self, predicted: Outcome) -> bool:
+        """Without a GPU, the verdict rests on rounded tensors alone, which by chance may err more."""
+        evaluator = self._emulated.evaluator
+        if self._has_gpu or not evaluator.predicts:
+            return True
+        evaluator.predicts = False
+        agrees = self._emulated.samples.ratio(evaluator.emulate(predicted.candidate)) <= 1
+        evaluator.predicts = True
+        return agrees
 
     def _on_engine(self, candidate: Candidate) -> Found | None:
         """A fused kernel rounds less often than emulation does, so an engine can pass where that misses."""
         self._engines.build([candidate] if self._has_gpu else [])
         return self._faster(self._engines.outcomes[candidate]) if self._engines.passed(candidate) else None
 
+    def _passed_plain(self) -> Found | None:
+        """It lacks the margin, but no other plan passes at all."""
+        return self._on_engine(self._plain) if self._plain in self._engines.outcomes else None
+
     def _accept(self, emulated: Outcome) -> Found | None:
-        if emulated.passed and self._has_gpu:
+        if self._has_gpu and self._margin.holds(emulated):
             self._engines.build([emulated.candidate])
-        outcome = self._engines.outcomes.get(emulated.candidate, emulated)
-        if not outcome.passed:
-            return None
-        return self._faster(outcome) if outcome.evidence == "engine" else self._found(outcome)
+        if outcome := self._engines.outcomes.get(emulated.candidate):
+            return self._faster(outcome) if self._margin.holds(outcome) else None
+        return self._found(emulated) if self._emulated.suffices(emulated) and self._verdict_agrees(emulated) else None
 
     def _by_engines(self, solved: Outcome) -> Found:
-        leads = [solved.candidate.named("by sensitivity")]
-        for outcome in self._emulated.raise_until(solved.candidate, _ENGINE_AIM):
-            if outcome.candidate != solved.candidate:
-                leads.append(outcome.candidate.named(f"by sensitivity, step {len(leads)} beyond"))
-            if len(leads) > 3:
-                break
-        if best := self._on_engines.run(leads):
+        if best := self._on_engines.run(solved.candidate.named("by sensitivity")):
             return self._faster(best)
         if miss := self._on_engines.fp32_miss():
             return self._give_up("fp32-misses", _even_fp32(miss.ratio, "on an engine, where FP32 products use TF32"))
         return self._found(solved) if solved.passed and not self._engines.outcomes else self._give_up("no-plan")
 
     def _faster(self, passing: Outcome) -> Found:
-        speed = SpeedSearch(self._engines, self._offers, Leads(self._offers, self._engines), self._on_engines.fp32)
+        self._budget.close_reserve()
+        leads = Leads(self._offers, self._engines)
+        speed = SpeedSearch(self._engines, self._offers, leads, self._on_engines.fp32, self._margin)
         fastest = speed.run(passing.candidate, self._goal)
         notes, found = self._against_fp32(fastest.candidate), self._found(self._engines.outcomes[fastest.candidate])
-        return replace(found, gains=fastest.gains, speedup=fastest.speedup, findings=notes)
+        return replace(found, gains=fastest.gains, speedup=fastest.speedup, findings=found.findings + notes)
 
     def _against_fp32(self, best: Candidate) -> list[Finding]:
         fp32 = self._on_engines.fp32
@@ -120,7 +179,9 @@ class Search:
         return Found(shown, self._tried(None), findings=[finding])
 
     def _found(self, best: Outcome) -> Found:
-        return Found(best, self._tried(best), self._engines.latencies.get(best.candidate))
+        thin = self._margin.held_out and best.ratio * math.sqrt(best.spread) > 1
+        notes = [_thin_margin(best)] if thin else []
+        return Found(best, self._tried(best), self._engines.latencies.get(best.candidate), findings=notes)
 
     def _tried(self, best: Outcome | None) -> list[report.Candidate]:
         """A plan that was emulated several times is listed once, with its worst result."""
@@ -142,6 +203,16 @@ class Search:
             )
             for one in (*emulated.values(), *self._engines.outcomes.values())
         ]
+
+
+def _thin_margin(best: Outcome) -> Finding:
+    message = (
+        f"The plan's error is {best.ratio:.0%} of the thresholds, and the calibration samples differ so much that "
+    )
+    message += (
+        f"others may reach {best.ratio * best.spread:.0%}. No plan was found that leaves that room at a fair cost."
+    )
+    return Finding(code="thin-margin", message=message, fix="Loosen the thresholds, or add calibration samples.")
 
 
 def _even_fp32(ratio: float, where: str) -> str:

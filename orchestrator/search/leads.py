@@ -31,7 +31,11 @@ class Leads:
         found = {name: sites for name in fresh if (sites := offers.free_sites(start.candidate, name))}
         found = {name: sites for name, sites in found.items() if CATALOGUE[name].instead_of not in found}
         shares = {name: share(name, sites) for name, sites in found.items()}
-        likely = {name: found[name] for name in sorted(found, key=lambda n: -shares[n]) if shares[name] >= _LEAST_SHARE}
+
+        def hope(name: str) -> float:
+            return shares[name] * CATALOGUE[name].usual_saving
+
+        likely = {name: found[name] for name in sorted(found, key=hope, reverse=True) if shares[name] >= _LEAST_SHARE}
         likely = self._screened(start.candidate, likely, share)
         return likely, {name: sites for name, sites in found.items() if name not in likely}
 

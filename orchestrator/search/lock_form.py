@@ -14,6 +14,9 @@ from orchestrator.recipe.lock import LockedPlan, LockGroup
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.plan_space import PlanSpace
 
+_FOLLOWS = Choice(precision="fp32", origin="neighbours")
+"""For a table that a plan with FP32 nodes does not name. Plans of the first releases were proven that way."""
+
 
 def pack(
     candidate: Candidate, space: PlanSpace, gains: Mapping[str, float] | None = None, speedup: float | None = None
@@ -21,7 +24,9 @@ def pack(
     """In graph order, so that equal candidates are written alike."""
     blocks = {names[0]: (label, names) for label, names in _blocks(space).items() if len(names) > 1}
     groups: dict[Choice, dict[str, list[str]]] = defaultdict(lambda: {"nodes": [], "blocks": []})
-    left = dict(candidate.raised)
+    left = {name: choice for name, choice in candidate.raised.items() if choice.origin != "neighbours"}
+    if _has_fp32(left):
+        left = {name: low for name, low in _low_tables(space).items() if name not in candidate.raised} | left
     for name in (*space.units.planner.by_name, *candidate.raised):
         if (choice := left.pop(name, None)) is None:
             continue
@@ -32,7 +37,10 @@ def pack(
                 del left[other]
         else:
             groups[choice]["nodes"].append(name)
-    plan = [LockGroup(precision=choice.precision, reason=choice.reason, **parts) for choice, parts in groups.items()]
+    plan = [
+        LockGroup(precision=choice.precision, accumulate=choice.accumulate, reason=choice.reason, **parts)
+        for choice, parts in groups.items()
+    ]
     rewrites = {
         name: UsedRewrite(sites=list(sites), gain=_rounded((gains or {}).get(name)), approximates=rewrite.approximates)
         for name, rewrite in CATALOGUE.items()
@@ -50,10 +58,15 @@ def unpack(locked: LockedPlan, space: PlanSpace, *, strict: bool = True) -> Cand
     blocks, known = _blocks(space), {*space.units.planner.by_name, *(node.name for node in space.outline.nodes)}
     candidate, unknown = Candidate(), []
     for group in locked.plan:
-        choice = Choice(precision=group.precision, origin="search", reason=group.reason)
+        choice = Choice(precision=group.precision, accumulate=group.accumulate, origin="search", reason=group.reason)
         names = [*group.nodes, *(name for label in group.blocks for name in blocks.get(label, [label]))]
         candidate = replace(candidate, raised={**candidate.raised, **{name: choice for name in names if name in known}})
         unknown += [name for name in names if name not in known]
+    if _has_fp32(candidate.raised):
+        tables = _low_tables(space)
+        following = {name: _FOLLOWS for name in tables if name not in candidate.raised}
+        low = [name for name, choice in candidate.raised.items() if tables.get(name) == choice]
+        candidate = candidate.lowered(low).plus(following)
     for name, sites in locked.sites().items():
         usable = space.among_sites(name, sites) if name in CATALOGUE else set()
         candidate = candidate.with_sites(name, [site for site in sites if site in usable])
@@ -64,9 +77,23 @@ def unpack(locked: LockedPlan, space: PlanSpace, *, strict: bool = True) -> Cand
     return candidate
 
 
+def _has_fp32(raised: Mapping[str, Choice]) -> bool:
+    return any(choice.precision == "fp32" for choice in raised.values())
+
+
+def _low_tables(space: PlanSpace) -> dict[str, Choice]:
+    base, units = space.policy.base, space.units
+    if base not in ("fp16", "bf16"):
+        return {}
+    choice = Choice(precision=base, origin="search", reason="in FP32, the table would take twice the bytes")
+    return {name_of(node): choice for node in units.planner.tables if units.of(node)}
+
+
 def _blocks(space: PlanSpace) -> dict[str, list[str]]:
     """The nodes whose type changes with each block's."""
-    return {
-        f"{block.kind} at {block.nodes[0]}": list(map(name_of, space.units.members.get(block.nodes[0], [])))
-        for block in space.outline.blocks
-    }
+    units, found = space.units, {}
+    for block in space.outline.blocks:
+        parts = [block.nodes[0], *(block.nodes[-1:] if block.kind == "attention" else ())]
+        members = (node for part in dict.fromkeys(parts) for node in units.members.get(part, ()))
+        found[f"{block.kind} at {block.nodes[0]}"] = list(map(name_of, members))
+    return found

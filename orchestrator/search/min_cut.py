@@ -1,11 +1,13 @@
 """From blame to the cheapest set of nodes to raise, for each level of error.
 
 A value escapes rounding only if the node that makes it and the node that reads it are both FP32, and every border
-between types costs a Cast. Weighing cost against error is then a minimum cut, and each weight gives one set.
+between types costs a Cast. FP32 sums are a step of their own, which FP32 for the product includes. Weighing cost
+against error is then a minimum cut, and each weight gives one set.
 """
 
 import math
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -14,11 +16,13 @@ import networkx as nx
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.values import name_of
 from orchestrator.search.blame import Blame, Link
-from orchestrator.search.costs import cast_cost, node_cost, unit_costs
+from orchestrator.search.costs import Costs, cast_cost, node_cost
 from orchestrator.search.units import Raised, Units
 
 _STEP = 1.15  # estimates whose errors differ by less are not split further
 _MOST_CUTS = 24
+_FINE_STEP = 1.03
+_NEGLIGIBLE = 1e-3
 _FP32, _LOW = 0, 1  # the terminals; units are strings
 
 
@@ -63,39 +67,72 @@ class _Cut:
 
 
 class _Cuts:
+    """Its steps are units in FP32, groups with FP32 sums, and attentions that lose their fused kernel."""
+
     def __init__(self, units: Units, plan: Plan, blame: Blame) -> None:
-        self.units = units
-        self.costs = {
-            unit: cost
-            for unit, cost in unit_costs(units, blame.shapes).items()
-            if any(plan.nodes[name_of(node)].precision != "fp32" for node in units.members[unit])
+        self.units, self.plan = units, plan
+        costs = Costs(units, blame.shapes)
+        taken = costs.steps(plan.nodes)
+        self.costs = {step: cost for step, cost in costs.of_step.items() if step not in taken}
+        self.needs = [(step, other) for step, other in costs.needs if step in self.costs and other in self.costs]
+        self._wide_sums = {
+            name: group
+            for group, (first, *_) in units.summed.items()
+            if units.planner.summers.is_widened(first)
+            for name in [name_of(first)]
+            if name in blame.sums
         }
-        self.links = [link for link in blame.links if link.removable and self._ends(link)]
+        by_name = units.planner.by_name
+        summed = ((units.group_of.get(by_name[name]) or units.of(by_name[name]), n) for name, n in blame.sums.items())
+        links = [*blame.links, *(Link(source=step, reader=None, share=share, elements=0) for step, share in summed)]
+        self.links = [(link, ends) for link in links if link.removable and (ends := self._ends(link))]
         self._tried: dict[float, _Cut] = {}
 
     def estimates(self) -> list[Estimate]:
-        useful = frozenset(end for link in self.links if link.share for end in self._ends(link))
-        cuts = [self._measure(frozenset()), self._measure(useful)]
+        useful = {end for link, ends in self.links if link.share for end in ends}
+        useful |= {other for step, other in self.needs if step in useful}
+        cuts = [self._measure(frozenset()), self._measure(frozenset(useful))]
         for _ in range(_MOST_CUTS):
             gaps = [(low, high) for low, high in pairwise(cuts) if self._wide(low, high)]
             found = next(filter(None, (self._between(low, high) for low, high in gaps)), None)
             if found is None:
                 break
             cuts = sorted([*cuts, found], key=lambda cut: -cut.left)
+        cuts = [cut for low, high in pairwise(cuts) for cut in (*self._part_way(low, high), high)]
         return [Estimate(self._explained(cut), math.sqrt(cut.left), cut.cost) for cut in cuts if cut.units]
+
+    def _part_way(self, low: _Cut, high: _Cut) -> Iterator[_Cut]:
+        """Like layers all pay at one weight, so a cut takes none or all. A near miss needs only a few of them."""
+        if low.left <= max(high.left * _FINE_STEP**4, _NEGLIGIBLE):
+            return
+        alone = [self._measure(low.units | region) for region in self._regions(high.units - low.units)]
+        chosen, last = low.units, low
+        for part in sorted(alone, key=lambda cut: (cut.left - low.left) / max(cut.cost - low.cost, 1e-9))[:-1]:
+            cut = self._measure(chosen := chosen | part.units)
+            if high.left * _FINE_STEP**2 < cut.left < last.left / _FINE_STEP**2 and cut.cost < high.cost:
+                yield (last := cut)
+
+    def _regions(self, steps: frozenset[str]) -> list[frozenset[str]]:
+        """The connected parts, in the graph's order."""
+        graph = nx.Graph()
+        graph.add_nodes_from(step for step in self.costs if step in steps)
+        joined = [*self.needs, *(ends for _, ends in self.links if len(ends) == 2)]
+        graph.add_edges_from(pair for pair in joined if steps.issuperset(pair))
+        return list(map(frozenset, nx.connected_components(graph)))
 
     @staticmethod
     def _wide(low: _Cut, high: _Cut) -> bool:
-        return low.left > high.left * _STEP**2 and low.left > 1e-3
+        return low.left > high.left * _STEP**2 and low.left > _NEGLIGIBLE
 
     def _ends(self, link: Link) -> list[str]:
-        """The ends of a link that are not FP32 yet."""
-        return [end for end in dict.fromkeys((link.source, link.reader)) if end is not None and end in self.costs]
+        """The ends of a link that are not FP32 yet. Where FP32 sums take an FP32 kernel, they give an FP32 result."""
+        source = self._wide_sums.get(link.source or "", link.source)
+        return [end for end in dict.fromkeys((source, link.reader)) if end is not None and end in self.costs]
 
     def _measure(self, chosen: frozenset[str]) -> _Cut:
         left, cost = 1.0, sum(self.costs[unit] for unit in self.costs if unit in chosen)
-        for link in self.links:
-            up = [end in chosen for end in self._ends(link)]
+        for link, ends in self.links:
+            up = [end in chosen for end in ends]
             left -= link.share * all(up)
             cost += cast_cost(link.elements) * (len(set(up)) > 1)
         return _Cut(chosen, max(left, 0.0), cost)
@@ -112,27 +149,30 @@ class _Cuts:
         capacities: dict[tuple[str | int, str | int], float] = defaultdict(float)
         for unit, cost in self.costs.items():
             capacities[unit, _LOW] += cost
-        for link in self.links:
-            first, *second = self._ends(link)
+        for link, (first, *second) in self.links:
             capacities[_FP32, first] += weight * link.share
             for other in second:
                 capacities[first, other] += weight * link.share + cast_cost(link.elements)
                 capacities[other, first] += cast_cost(link.elements)
         graph = nx.DiGraph()
         graph.add_edges_from((*ends, {"capacity": round(size * 1e4)}) for ends, size in capacities.items())
+        for step, other in self.needs:  # An edge without a capacity is never cut.
+            graph.add_edge(step, other)
+            graph[step][other].pop("capacity", None)
         # Cutting the reversed graph leaves ties on the low side.
         _, (_, raised) = nx.minimum_cut(graph.reverse(), _LOW, _FP32, flow_func=nx.flow.boykov_kolmogorov)
         return frozenset(unit for unit in raised if unit != _FP32)
 
     def _explained(self, cut: _Cut) -> Raised:
         """Name each connected region's share as its reason."""
-        removed = [link for link in self.links if set(self._ends(link)) <= cut.units]
-        graph = nx.Graph()
-        graph.add_nodes_from(unit for unit in self.costs if unit in cut.units)
-        graph.add_edges_from(self._ends(link) for link in removed if len(self._ends(link)) == 2)
-        raised: Raised = {}
-        for region in nx.connected_components(graph):
-            share = sum(link.share for link in removed if self._ends(link)[0] in region)
+        removed = [(link.share, ends[0]) for link, ends in self.links if cut.units.issuperset(ends)]
+        groups = [group for group in self.units.summed if group in cut.units]
+        products = (node for group in groups for node in self.units.summed[group])
+        low = [node for node in products if self.plan.nodes[name_of(node)].precision == "fp16"]
+        share = sum(share for share, end in removed if end in self.units.summed)
+        raised = self.units.to_fp32_sums(low, f"sums in FP16 caused {_percent(share)} of the error")
+        for region in self._regions(cut.units.intersection(self.units.members)):
+            share = sum(share for share, end in removed if end in region)
             members = [unit for unit in self.costs if unit in region]
             raised |= self.units.to_fp32(members, f"rounding here caused {_percent(share)} of the error")
         return raised

@@ -43,7 +43,8 @@ class Offers:
         others = (other for other in candidate.rewrites if other != name and other in self.names)
         taken = {node for other in others for site in candidate.rewrites[other] for node in self.covered(other, site)}
         free = (site for site in self.sites(name) if taken.isdisjoint(self.covered(name, site)))
-        return [s for s in free if s in candidate.raised or candidate.raised.keys().isdisjoint(self.covered(name, s))]
+        apart = candidate.retyped
+        return [site for site in free if site in apart or apart.isdisjoint(self.covered(name, site))]
 
     def worth_a_build(self, name: str) -> bool:
         return CATALOGUE[name].worth_a_build(list(self.sites(name).values()))

@@ -1,4 +1,4 @@
-"""The search for accuracy on engines: build ever more precise plans until one passes, and take the fastest."""
+"""The search for accuracy on engines: correct the predicted plan by what its engine shows, and take the fastest."""
 
 from collections.abc import Iterator, Sequence
 from itertools import islice
@@ -7,9 +7,15 @@ from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.offers import Offers
-from orchestrator.search.variations import with_a_stretch_lowered, with_light_nodes_raised
+from orchestrator.search.variations import with_a_stretch_lowered, with_all_that_is_cheap
 
 _ROUND = 6
+_CORRECTIONS = 3
+_STEPS = (0.95, 0.8, 0.6)
+"""Of the error that would just do."""
+_NEAR = 1.25
+"""A plan that misses by less is worth mending, if the one that passes is slower by `_CLIFF`."""
+_CLIFF = 1.15
 _COMFORTABLE = 0.9
 
 
@@ -17,24 +23,25 @@ class EngineSearch:
     def __init__(self, emulated: EmulatedSearch, engines: BuiltEngines, offers: Offers, start: Candidate) -> None:
         """`start` holds the range protection, which nothing takes away."""
         self._emulated, self._engines, self._offers, self._start = emulated, engines, offers, start
-        self._space, self._units = emulated.space, emulated.space.units
+        self._space, self._units, self._margin = emulated.space, emulated.space.units, emulated.margin
         self.fp32 = start.plus(self._units.everything()).named("everything in FP32")
 
-    def run(self, leads: Sequence[Candidate]) -> Outcome | None:
-        """`leads` come from emulation, the cheapest first. It understates an engine's error, so they go further."""
-        exact = [self._offers.with_more_accuracy(lead) for lead in leads[:3]]
-        first = [leads[0], self.fp32, *exact, self._start.named("ranges only")]
-        self._engines.build(self._beside_speed(first) or first[:1])
-        if not self._passing():
-            self._engines.build(first)
+    def run(self, lead: Candidate) -> Outcome | None:
+        """`lead` is predicted to pass. Rivals are built beside it as far as the budget leaves room."""
+        rivals = [lead, self.fp32, self._offers.with_more_accuracy(lead), *self._bolder(lead)]
+        rivals.append(self._start.named("ranges only"))
+        if len(self._beside_speed(rivals)) == len(rivals):  # Fewer Casts can make a more precise plan the faster one.
+            rivals += (each.named("with more to spare") for each in self._emulated.beyond(lead, _STEPS[1:2]))
+        self._engines.build(self._beside_speed(rivals) or [lead])
+        for _ in range(_CORRECTIONS):
+            if self._safe() or not self._correct():
+                break
         while not self._passing() and not self._hopeless() and self._engines.outcomes:
-            fresh = (each for each in self._more_precise(leads) if each not in self._engines.outcomes)
+            fresh = (each for each in self._more_precise(lead) if each not in self._engines.outcomes)
             if not self._engines.build(islice(fresh, _ROUND)):
                 break
-        best = self._best()
-        if best is not None and self._cost(best) > 2 * self._cost(leads[0]):
-            lowered = with_a_stretch_lowered(self._units, best, leads[0], 3)
-            self._engines.build(self._beside_speed([each.named("a stretch lowered") for each in lowered]))
+        if (best := self._best()) is not None and (mended := list(self._short_of_a_cliff(best))):
+            self._engines.build(self._beside_speed(mended))
             best = self._best()
         return None if best is None else self._engines.outcomes[best]
 
@@ -43,38 +50,74 @@ class EngineSearch:
         outcome = self._engines.outcomes.get(self.fp32)
         return outcome if outcome and not outcome.passed and outcome.failure is None else None
 
-    def _beside_speed(self, wanted: list[Candidate]) -> list[Candidate]:
+    def _bolder(self, lead: Candidate) -> list[Candidate]:
+        """The cheapest plan that was predicted to leave the margin and no more, where the engine may yet pass it."""
+        close = (each.candidate for each in self._emulated.outcomes if self._margin.holds(each))
+        cheapest = min(close, key=self._emulated.cost, default=lead)
+        saves = self._emulated.cost(cheapest) < _COMFORTABLE * self._emulated.cost(lead)
+        return [cheapest.named("with less to spare")] if saves else []
+
+    def _correct(self) -> bool:
+        """Go on from the engine that came closest, by as much as it lacks. False if nothing new could be built."""
+        if (closest := self._closest()) is None or self._emulated.budget.out_of_time():
+            return False
+        lacking = self._margin.aim(closest) / closest.ratio
+        steps = self._emulated.beyond(closest.candidate, [lacking * step for step in _STEPS])
+        steps = [each.named(f"{closest.candidate.label}, corrected") for each in steps if self._space.lowers(each)]
+        return bool(self._engines.build(self._beside_speed(steps) or steps[1:2] or steps))
+
+    def _short_of_a_cliff(self, best: Candidate) -> Iterator[Candidate]:
+        """Plans between the one that passes and a much faster one that nearly does."""
+        near = [one for one, outcome in self._mixed().items() if outcome.ratio <= _NEAR * self._margin.aim(outcome)]
+        if not (near := [one for one in near if one not in self._safe() and one != best]):
+            return
+        timings = self._engines.time([best, *near])
+        fast = max(near, key=lambda one: timings.gain(one, best))
+        if timings.gain(fast, best) > _CLIFF:
+            yield (cheap := self._cheap(fast))
+            yield from (each.named("a stretch lowered") for each in with_a_stretch_lowered(self._units, best, cheap, 3))
+
+    def _beside_speed(self, wanted: Sequence[Candidate]) -> Sequence[Candidate]:
         """As many of them as leave the search for speed its share."""
         shared = any(map(self._offers.sites, self._offers.names))
         while wanted and not self._engines.affords(wanted, beside_speed=shared):
             wanted = wanted[:-1]
         return wanted
 
+    def _mixed(self) -> dict[Candidate, Outcome]:
+        return {one: outcome for one, outcome in self._engines.outcomes.items() if self._space.lowers(one)}
+
     def _passing(self) -> list[Candidate]:
-        return [each for each in self._engines.outcomes if self._engines.passed(each) and self._space.lowers(each)]
+        return [one for one, outcome in self._mixed().items() if outcome.passed]
+
+    def _safe(self) -> list[Candidate]:
+        return [one for one, outcome in self._mixed().items() if self._margin.holds(outcome)]
+
+    def _closest(self) -> Outcome | None:
+        finite = (outcome for outcome in self._mixed().values() if outcome.ratio < float("inf"))
+        return min(finite, key=lambda outcome: outcome.ratio, default=None)
 
     def _best(self) -> Candidate | None:
         """Among engines that are equally fast within noise, one with room to spare and the least in FP32."""
-        passing, outcomes = self._passing(), self._engines.outcomes
+        passing, outcomes = self._safe() or self._passing(), self._engines.outcomes
         level = self._engines.time(passing).fastest(passing) if len(passing) > 1 else passing
-        return min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._cost(one)), default=None)
-
-    def _cost(self, candidate: Candidate) -> float:
-        return self._emulated.cost(list(candidate.raised))
+        return min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)), default=None)
 
     def _hopeless(self) -> bool:
-        """FP32 is the most that more precision can give, unless a rewrite came close by avoiding TF32."""
-        outcomes = self._engines.outcomes.values()
-        close = any(each.candidate.rewrites != self._start.rewrites and each.ratio < 2 for each in outcomes)
-        return self.fp32_miss() is not None and not close
+        """FP32 is the most that more precision can give, unless another plan has come closer."""
+        miss, closest = self.fp32_miss(), self._closest()
+        return miss is not None and not (closest and closest.ratio < min(miss.ratio, 2))
 
-    def _more_precise(self, leads: Sequence[Candidate]) -> Iterator[Candidate]:
-        outcomes = list(self._engines.outcomes.values())
-        mixed = [outcome for outcome in outcomes if self._space.lowers(outcome.candidate)] or outcomes
-        closest = min(mixed, key=lambda outcome: outcome.ratio).candidate
-        yield from (closest.plus(lead.raised).named(lead.label) for lead in leads[1:])
-        yield (light := with_light_nodes_raised(self._units, closest).named("light nodes raised"))
-        for each in with_a_stretch_lowered(self._units, light, closest, 3):
-            yield each.named("most light nodes raised")
-        for each in with_a_stretch_lowered(self._units, closest.plus(self.fp32.raised), leads[0], 4):
+    def _cheap(self, candidate: Candidate) -> Candidate:
+        return with_all_that_is_cheap(self._units, self._space.plan(candidate), candidate).named("all that is cheap")
+
+    def _more_precise(self, lead: Candidate) -> Iterator[Candidate]:
+        """For an engine that loses more than was predicted, and gives no hint where."""
+        closest = found.candidate if (found := self._closest()) else lead
+        yield self.fp32
+        yield (cheap := self._cheap(closest))
+        yield self._offers.with_more_accuracy(closest)
+        for each in with_a_stretch_lowered(self._units, cheap, closest, 3):
+            yield each.named("most of what is cheap")
+        for each in with_a_stretch_lowered(self._units, closest.plus(self.fp32.raised), lead, 4):
             yield each.named("FP32 but for one stretch")

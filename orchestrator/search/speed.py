@@ -3,12 +3,14 @@
 Rewrites help and hinder one another, so each is judged beside the others.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.engines import BuiltEngines, Timings
 from orchestrator.search.leads import Leads, Sites
+from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
 
 _MOST_ROUNDS = 4
@@ -30,12 +32,16 @@ class Goal:
 
 
 class SpeedSearch:
-    def __init__(self, engines: BuiltEngines, offers: Offers, leads: Leads, fp32: Candidate) -> None:
+    def __init__(self, engines: BuiltEngines, offers: Offers, leads: Leads, fp32: Candidate, margin: Margin) -> None:
         self._engines, self._offers, self._leads, self._fp32 = engines, offers, leads, fp32
-        self._plain = Candidate()
+        self._plain, self._margin, self._start_ratio = Candidate(), margin, 0.0
+        self._seen: dict[str, list[bool]] = defaultdict(list)
+        """For each rewrite, whether it paid, each time that a plan was timed with and without it."""
+        self._gains: dict[str, float] = {}
 
     def run(self, start: Candidate, goal: Goal) -> Fastest:
         """`start` has passed on an engine. Long shots are tried only while the goal is missed."""
+        self._start_ratio = self._engines.outcomes[start].ratio
         likely, long_shots = self._leads.find(self._engines.outcomes[start])
         best = self._improve(Fastest(start), likely)
         if long_shots and self._misses(best.candidate, goal):
@@ -88,16 +94,27 @@ class SpeedSearch:
         return lean
 
     def _fastest_proven(self, rivals: list[Candidate], timings: Timings) -> Fastest | None:
-        def pays(whole: Candidate, less: Candidate) -> bool:
-            needed = less in self._engines.outcomes and not self._ok(less)
-            return needed or (less in timings.of and timings.beats(whole, less))
-
-        proven = [each for each in rivals if all(pays(each, less) for less in self._lacking_one(each).values())]
+        """Where the budget ended before a plan was built without one of its rewrites, other plans speak for that."""
+        verdicts: dict[Candidate, dict[str, bool | None]] = {each: {} for each in rivals}
+        for whole in rivals:
+            for name, less in self._lacking_one(whole).items():
+                needed = less in self._engines.outcomes and not self._ok(less)
+                pays = needed or (timings.beats(whole, less) if less in timings.of else None)
+                verdicts[whole][name] = pays
+                self._seen[name] += [] if pays is None else [pays]
+                self._gains |= {name: timings.gain(whole, less)} if pays and not needed else {}
+        trusted = {name for name, seen in self._seen.items() if seen and all(seen) and not self._engines.builds_left}
+        proven = [
+            each
+            for each in rivals
+            if all(name in trusted if pays is None else pays for name, pays in verdicts[each].items())
+        ]
         if not proven:
             return None
         best = min(timings.fastest(proven), key=lambda each: (len(each.rewrites), timings.of[each].ms))
+        gains = {name: self._gains[name] for name, pays in verdicts[best].items() if not pays and name in self._gains}
         lacking = self._lacking_one(best).items()
-        return Fastest(best, {name: timings.gain(best, other) for name, other in lacking if self._ok(other)})
+        return Fastest(best, gains | {name: timings.gain(best, other) for name, other in lacking if self._ok(other)})
 
     def _misses(self, candidate: Candidate, goal: Goal) -> bool:
         if goal.min_speedup:
@@ -125,7 +142,8 @@ class SpeedSearch:
         return f"; the best so far takes {timings.of[best].ms:.3g} ms{gain}"
 
     def _ok(self, candidate: Candidate) -> bool:
-        return self._engines.passed(candidate)
+        outcome = self._engines.outcomes.get(candidate)
+        return outcome is not None and (self._margin.mostly_holds(outcome) or outcome.ratio <= self._start_ratio)
 
     def _adding(self, candidate: Candidate, names: Iterable[str], sites: Sites) -> Candidate:
         for name in names:

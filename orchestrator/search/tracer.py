@@ -10,12 +10,17 @@ import onnx_ir as ir
 from orchestrator.accuracy.compare import compare
 from orchestrator.accuracy.dataset.gate import loss_ratio
 from orchestrator.accuracy.gate import error_ratio, judged_checks, metric_parameters
+from orchestrator.accuracy.spread import likely_ratio
 from orchestrator.core.measurements import Comparison
 from orchestrator.core.record import Record
+from orchestrator.core.report import Prediction
+from orchestrator.graph.emulation.kernels import LOST, prediction_graph
 from orchestrator.graph.emulation.probes import Glimpse, glimpse
+from orchestrator.graph.emulation.products import on_tensor_cores
 from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.emulation.session import CPU, open_session
-from orchestrator.graph.values import name_of
+from orchestrator.graph.ops import HEAVY
+from orchestrator.graph.values import name_of, op_of
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.samples.steps import Roller
 from orchestrator.samples.store import Tensors, read_tensors, sample_path
@@ -37,11 +42,21 @@ class JudgedSamples:
     """The outputs that gates over the whole set judge."""
     cautious: bool = False
     """Leave room for chance in a score over the set, since the verdict will rest on other samples."""
+    probes: "JudgedSamples | None" = None
+    """Made from these, at the corners of the profiles. Their indices follow those of the samples."""
     _exchange: dict[str, float] = field(default_factory=dict)
     """By such gate: its error ratio for each unit of relative error on the hardest sample."""
 
+    @property
+    def all_labels(self) -> list[str]:
+        return [*self.labels, *(self.probes.labels if self.probes else ())]
+
     def feed(self, index: int) -> Tensors:
-        return read_tensors(sample_path(self.samples, index))
+        owner, index = self._find(index)
+        return read_tensors(sample_path(owner.samples, index))
+
+    def _find(self, index: int) -> tuple["JudgedSamples", int]:
+        return (self.probes, index - len(self.labels)) if self.probes and index >= len(self.labels) else (self, index)
 
     @property
     def stepped(self) -> bool:
@@ -51,14 +66,17 @@ class JudgedSamples:
         """A step is reached through those before it, since the error that builds up in the state is part of its own."""
         roller, done = Roller(self.samples, run), -1
         for index in indices:
+            if index >= len(self.labels):
+                yield run(self.feed(index))
+                continue
             start = roller.start_of(index)
             for earlier in range(done + 1 if start <= done < index else start, index):
                 roller.step(earlier, self.feed(earlier))
             yield roller.step(done := index, self.feed(index))
 
     def mark(self, indices: Sequence[int], outputs: Iterable[Tensors]) -> Comparison:
-        expected = (read_tensors(sample_path(self.reference, index)) for index in indices)
-        labels, parameters = [self.labels[index] for index in indices], metric_parameters(self.gates)
+        expected = (read_tensors(sample_path(owner.reference, at)) for owner, at in map(self._find, indices))
+        labels, parameters = [self.all_labels[index] for index in indices], metric_parameters(self.gates)
         return compare(expected, outputs, map(self.feed, indices), labels, parameters, self.base, pictures=False)
 
     def ratio(self, comparison: Comparison) -> float:
@@ -73,6 +91,11 @@ class JudgedSamples:
             ratios += [rate * error for rate in self._exchange.values() if rate]
         return max(ratios)
 
+    def spread(self, comparison: Comparison) -> float:
+        """How many times its ratio other samples may reach."""
+        ratio = self.ratio(comparison)
+        return max(1.0, likely_ratio(self.gates, comparison) / ratio) if 0 < ratio < math.inf else 1.0
+
     def _largest_error(self, comparison: Comparison) -> tuple[float, str]:
         """The relative error of the outputs that are judged over the set, and its sample."""
         errors = [comparison.outputs[name] for name in self.labelled if name in comparison.outputs]
@@ -83,7 +106,7 @@ class JudgedSamples:
         """The sample that decides the worst check."""
         worst = max(judged_checks(self.gates, comparison), key=lambda check: error_ratio([check]), default=None)
         sample = worst.sample if worst and worst.sample else self._largest_error(comparison)[1]
-        return self.labels.index(sample) if sample in self.labels else 0
+        return self.all_labels.index(sample) if sample in self.all_labels else 0
 
 
 class Traced(Record):
@@ -96,31 +119,38 @@ class Tracer:
         self.space, self._samples, self._provider = space, samples, provider
         self._exact: dict[int, dict[str, Glimpse]] = {}
 
-    def screen(self, candidate: Candidate, indices: Sequence[int]) -> Comparison:
-        model = emulation_graph(self.space.typed(self.space.plan(candidate), candidate))
+    def screen(self, candidate: Candidate, indices: Sequence[int], prediction: Prediction | None = None) -> Comparison:
+        """With `prediction`, it predicts the engine."""
+        model = prediction_graph(self.space.typed(self.space.plan(candidate), candidate), prediction)
         with open_session(model, "the emulated model", self._provider) as session:
             return self._samples.mark(indices, self._samples.outputs(session.run, indices))
 
-    def trace(self, candidate: Candidate, index: int) -> Traced:
+    def trace(self, candidate: Candidate, index: int, prediction: Prediction | None = None) -> Traced:
         units, plan, feed = self.space.units, self.space.plan(candidate), self._samples.feed(index)
         names = traced_tensors(units)
         if index not in self._exact:
             exact = glimpse(emulation_graph(self.space.model()), feed, names, self._provider)[1]
             self._exact = {index: exact}
-        model = emulation_graph(self.space.typed(plan, candidate))
-        read_as = self._readings(model, self._exact[index])
-        outputs, emulated = glimpse(model, feed, [*names, *read_as.values()], self._provider)
+        model = prediction_graph(self.space.typed(plan, candidate), prediction)
+        read_as, losses = self._readings(model, self._exact[index]), (f"{node.name}{LOST}" for node in units.nodes)
+        built = (units.planner.by_name.get(name_of(node)) for node in model.graph if op_of(node) in HEAVY)
+        tf32 = {node for node in built if node and prediction and prediction.tf32 and on_tensor_cores(node)}
+        outputs, emulated = glimpse(model, feed, [*names, *read_as.values(), *losses], self._provider)
         comparison = (
-            self.screen(candidate, [index]) if self._samples.stepped else self._samples.mark([index], [outputs])
+            self.screen(candidate, [index], prediction)
+            if self._samples.stepped
+            else self._samples.mark([index], [outputs])
         )
-        seen = Observation(self._exact[index], emulated, read_as)
+        seen = Observation(self._exact[index], emulated, read_as, tf32)
         return Traced(comparison=comparison, blame=trace_blame(units, plan, seen, self._weights(comparison)))
 
     def _readings(self, model: ir.Model, exact: Mapping[str, Glimpse]) -> dict[tuple[str, int], str]:
         planner, readings = self.space.units.planner, {}
         for node in model.graph:
             original = planner.by_name.get(name_of(node))
-            if original is not None and (original not in planner.static or self.space.units.of(original)):
+            if original is None or original.op_type != node.op_type:  # A rewrite has given it other inputs.
+                continue
+            if original not in planner.static or self.space.units.of(original):
                 for position, (before, now) in enumerate(zip(original.inputs, node.inputs, strict=False)):
                     if before is not None and now is not None and before.name in exact:
                         readings[name_of(node), position] = name_of(now)

@@ -1,6 +1,7 @@
-"""The pieces whose type diagnosis and search change: single nodes, and blocks as a whole."""
+"""The pieces whose precision diagnosis and search change: single nodes, blocks, and the sums of products."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -16,7 +17,10 @@ Raised = dict[str, Choice]
 
 
 class Units:
-    """A unit goes by the name of its first node. A control-flow node is one with all that is inside it."""
+    """A unit goes by the name of its first node. A control-flow node is one with all that is inside it.
+
+    A block is one unit, except that attention's product with the values is apart from its scores.
+    """
 
     def __init__(self, planner: Planner, blocks: Sequence[Block]) -> None:
         self.planner = planner
@@ -24,11 +28,26 @@ class Units:
         self.members: dict[str, list[ir.Node]] = {}
         self._unit: dict[ir.Node, str] = {}
         first = {name: block.nodes[0] for block in reversed(blocks) for name in block.nodes}
+        first |= {name_of(nodes[-1]): name_of(nodes[-1]) for nodes in planner.summers.attentions}
         for node in self.nodes:
             inner = [inside for body in subgraphs(node) for inside in body.all_nodes()]
             if movable := [member for member in (node, *inner) if self._movable(member)]:
                 self._unit[node] = first.get(name_of(node), name_of(node))
                 self.members.setdefault(self._unit[node], []).extend(movable)
+
+    @cached_property
+    def summed(self) -> dict[str, list[ir.Node]]:
+        """The products that may get FP32 sums. Those that TensorRT makes one kernel of get them together."""
+        summers, groups = self.planner.summers, dict[object, list[ir.Node]]()
+        attention = {node: nodes[0] for nodes in summers.attentions for node in nodes}
+        for node in (node for members in self.members.values() for node in members if summers.is_open(node)):
+            side_by_side = not summers.is_widened(node) and inputs_of(node)[1].is_initializer()
+            groups.setdefault(attention.get(node) or (node.inputs[0] if side_by_side else node), []).append(node)
+        return {f"sums of {nodes[0].name}": nodes for nodes in groups.values()}
+
+    @cached_property
+    def group_of(self) -> dict[ir.Node, str]:
+        return {node: group for group, nodes in self.summed.items() for node in nodes}
 
     def of(self, node: ir.Node | None) -> str | None:
         return None if node is None else self._unit.get(node)
@@ -39,6 +58,10 @@ class Units:
     def to_fp32(self, units: Iterable[str], reason: str) -> Raised:
         choice = Choice(precision="fp32", origin="search", reason=reason)
         return {name_of(node): choice for unit in units for node in self.members[unit]}
+
+    def to_fp32_sums(self, products: Iterable[ir.Node], reason: str) -> Raised:
+        choice = Choice(precision="fp16", accumulate="fp32", origin="search", reason=reason)
+        return dict.fromkeys(map(name_of, products), choice)
 
     def everything(self) -> Raised:
         return self.to_fp32(self.members, "no plan with less in FP32 was found")

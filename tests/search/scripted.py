@@ -51,6 +51,7 @@ class Script:
     kernels: tuple = ()
     cut_out_gains: dict = field(default_factory=dict)
     """By site."""
+    predicts: bool = True
     now: float = 0
     cut: list = field(default_factory=list)
     built: list = field(default_factory=list)
@@ -75,6 +76,10 @@ class Script:
         left = {node: share for node, share in SHARES.items() if node not in one.raised}
         links = [Link(source=n, reader=None, share=share / sum(left.values()), elements=0) for n, share in left.items()]
         return Traced(comparison=self.emulate(one), blame=Blame(links=links))
+
+    def side_by_side(self, *jobs):
+        for job in jobs:
+            job()
 
     def run(self, candidates):
         self.now += self.build_seconds

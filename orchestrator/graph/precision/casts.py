@@ -68,9 +68,14 @@ class _Rewriter:
                 expected |= dict.fromkeys(signature.inputs, dtype)
                 for index in signature.outputs:
                     node.outputs[index].type = ir.TensorType(dtype)
+        widened = name in self.plan.nodes and self.plan.nodes[name].widened
         for index, dtype in expected.items():
             value = node.inputs[index]
             assert value is not None
+            if widened and value.is_initializer():
+                stored = self._as(value, ir.DataType.FLOAT16, clamp)
+                node.replace_input_with(index, self.editor.cast(stored, dtype))
+                continue
             reads_any_type = op_of(node) == "Cast" or op_of(node) in SHAPE_READERS
             if value.is_initializer() or not reads_any_type:
                 node.replace_input_with(index, self._as(value, dtype, clamp if value.is_initializer() else None))

@@ -6,6 +6,7 @@ from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.precision.casts import apply_types
 from orchestrator.graph.precision.fuse_layernorm import SPELLED_OUT, fuse_layernorms
 from orchestrator.graph.precision.parser_words import drop_linear_modes
+from orchestrator.graph.precision.sums import widen_sums
 from orchestrator.graph.quantise.balance import balance_channels
 from orchestrator.graph.quantise.implicit import attach_scales
 from orchestrator.graph.quantise.pairs import insert_pairs
@@ -26,7 +27,9 @@ def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> i
     """
     if plan.policy.default == "as-is":
         # The author's types stay, and quantised nodes get the FP32 scales that TensorRT 8 demands.
-        types = plan.model_copy(update={"policy": plan.policy.model_copy(update={"unquantised": "fp32"})})
+        nodes = {name: Choice(precision="fp32") if one.accumulate else one for name, one in plan.nodes.items()}
+        policy = plan.policy.model_copy(update={"unquantised": "fp32"})
+        types = plan.model_copy(update={"policy": policy, "nodes": nodes})
     else:
         # Nodes that cannot be FP32 are the author's own Casts, which the rewrite leaves as they are.
         nodes = {name: Choice(precision="fp32") for name in plan.nodes}
@@ -45,6 +48,7 @@ def _lower(model: ir.Model, plan: Plan, sites: Sites, scales: Scales | None) -> 
     if plan.fused:
         fuse_layernorms(model, set(plan.fused.values()))
     apply_types(model, plan)
+    widen_sums(model, plan)
     insert_pairs(model, sites, scales)
     drop_linear_modes(model)
     _drop_notes(model)

@@ -21,12 +21,14 @@ from orchestrator.graph.precision.followers import follow
 from orchestrator.graph.precision.fuse_layernorm import find_fusions
 from orchestrator.graph.precision.overrides import resolve
 from orchestrator.graph.precision.selectors import Selection
+from orchestrator.graph.precision.summers import Summers
 from orchestrator.graph.quantise.eligible import left_out, quantisable
 from orchestrator.graph.signature import moves_only, signature_of
-from orchestrator.graph.values import name_of, op_of, precision_of
+from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of
 from orchestrator.recipe.patterns import choice_for
 
 _GUARD = "depends on the constant {:.3g}, which FP16 cannot hold"
+_LARGE_TABLE = 2**15
 
 
 class Planner:
@@ -43,6 +45,7 @@ class Planner:
         self._indexing = index_arithmetic(self.signatures, self._learned)
         self._rounded = rounded_arithmetic(nodes)
         self._rules, self._findings = resolve(selections, self.by_name, self.can_be)
+        self.summers = Summers(self.by_name, opset, policy, selections)
         self.overrides = {
             self.by_name[name]: self._choice(self.by_name[name], precision, "override", f"override {rule}")
             for rule, decided in self._rules.items()
@@ -53,6 +56,14 @@ class Planner:
     def outliers(self) -> list[Outlier]:
         wants_fp16 = self.policy.base == "fp16" or any(c.precision == "fp16" for c in self.overrides.values())
         return find_outliers(self.signatures, self._learned, self.static) if wants_fp16 else []
+
+    @cached_property
+    def tables(self) -> set[ir.Node]:
+        """Lookups in large weights, such as embeddings. To follow an FP32 reader would double their bytes."""
+        extreme = {outlier.node for outlier in self.outliers}
+        lookups = (node for node in self.signatures if op_of(node) == "Gather" and node not in self.static)
+        weights = {node: inputs_of(node)[0].const_value for node in lookups if node not in extreme}
+        return {node for node, table in weights.items() if table is not None and table.size >= _LARGE_TABLE}
 
     def plan(self, raised: Mapping[str, Choice] | None = None) -> Plan:
         """`raised` holds the search's choices, which yield to overrides and to what a node can be."""
@@ -65,13 +76,15 @@ class Planner:
         low = {node for node, choice in choices.items() if self._float_type(choice.precision) == "fp16"}
         clamped = [o for o in outliers if o.clamp and o.meets(low)]
         guarded = [o for o in outliers if not o.clamp and (o.node in low or self.policy.base == "fp16")]
+        nodes = {name_of(node): choices[node] for node in self.signatures}
         return Plan(
             policy=self.policy,
-            nodes={name_of(node): choices[node] for node in self.signatures},
+            nodes=nodes,
             rules=self._rules,
+            sum_rules=self.summers.rules(nodes),
             clamps={name_of(outlier.node): outlier.clamp for outlier in clamped if outlier.clamp},
             fused=self._fused(choices),
-            findings=[*self._findings, *outlier_findings(clamped + guarded, low)],
+            findings=[*self._findings, *self.summers.findings(nodes), *outlier_findings(clamped + guarded, low)],
         )
 
     def boundary(self) -> dict[ir.Value, Precision]:
@@ -81,7 +94,7 @@ class Planner:
         return {value: "fp16" for value in chosen if precision_of(value) == "fp32"}
 
     def follows(self, node: ir.Node) -> bool:
-        return moves_only(node) or op_of(node) in DECIDERS
+        return (moves_only(node) and node not in self.tables) or op_of(node) in DECIDERS
 
     def can_be(self, node: ir.Node, precision: Precision) -> bool:
         signature = self.signatures[node]
@@ -112,7 +125,9 @@ class Planner:
             searched = self._searched(node, raised.get(name_of(node)), guarded=node in guards or node in self._rounded)
             if choice := self.overrides.get(node) or searched or guards.get(node) or self._defaults[node]:
                 choices[node] = choice
-        settled = {node: self._float_type(choice.precision) for node, choice in choices.items()}
+        choices = {node: choice for node, choice in choices.items() if choice.origin != "neighbours"}
+        choices |= self.summers.decide(choices)
+        settled = {node: self.policy.float_type(choice) for node, choice in choices.items()}
         for node, precision in follow(self.signatures, settled, self.boundary(), self._fallback).items():
             choices[node] = self._choice(node, precision, "neighbours", "passes on the type of its neighbours")
         return choices
@@ -120,7 +135,10 @@ class Planner:
     def _searched(self, node: ir.Node, found: Choice | None, *, guarded: bool) -> Choice | None:
         if found is None or not self.can_be(node, found.precision) or (guarded and found.precision != "fp32"):
             return None
-        return self._choice(node, found.precision, found.origin, found.reason)
+        choice = self._choice(node, found.precision, found.origin, found.reason)
+        if found.accumulate:  # A rewrite hands its site's choice to all the nodes that it adds.
+            return choice.model_copy(update={"accumulate": "fp32"}) if self.summers.is_open(node) else None
+        return choice
 
     def _guards(self, outliers: Sequence[Outlier]) -> dict[ir.Node, Choice]:
         if self.policy.base != "fp16":

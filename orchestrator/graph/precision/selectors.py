@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Literal
 
 import regex
 
@@ -32,8 +33,9 @@ _BLOCK_WORDS = {
 @dataclass(frozen=True)
 class Selection:
     rule: str
-    precision: Precision
+    precision: Precision | None
     nodes: list[str]
+    accumulate: Literal["auto", "fp32"] | None = None
 
 
 def describe(rule: Override) -> str:
@@ -56,7 +58,7 @@ def select(rules: Sequence[Override], outline: Outline, places: Sequence[str] = 
             ) from None
         if not nodes:
             problems.append(f"{subject} matches no node.")
-        selections.append(Selection(describe(rule), rule.precision, nodes))
+        selections.append(Selection(describe(rule), rule.precision, nodes, rule.accumulate))
     if problems:
         raise InputError("\n".join(problems), "\n".join(fixes), code="unmatched-override")
     return selections
@@ -100,8 +102,8 @@ def _named(nodes: Sequence[NodeInfo], test: Callable[[str], object]) -> list[Nod
 
 
 def _advice(rule: Override, outline: Outline) -> str:
-    keys = rule.model_dump(exclude_none=True, exclude={"precision"})
-    alone = {key: Override.model_validate({key: text, "precision": rule.precision}) for key, text in keys.items()}
+    keys = rule.model_dump(exclude_none=True, exclude={"precision", "accumulate"})
+    alone = {key: Override.model_validate({key: text, "precision": "fp32"}) for key, text in keys.items()}
     key = next((key for key, part in alone.items() if not _matching(part, outline)), None)
     if key is None:
         return f"Each of {' and '.join(keys)} matches nodes, but no node matches them all. Remove one of the keys."

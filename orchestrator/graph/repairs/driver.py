@@ -143,16 +143,18 @@ class Repairer:
 
 def repair_typed(model: ir.Model, title: str) -> list[Done]:
     """What only a plan's types bring about: TensorRT has Attention kernels for FP16 and BF16 alone."""
-    wide = [
-        Refusal(node, "Attention in FP32", "")
-        for node in model.graph.all_nodes()
-        if op_of(node) == "Attention" and precision_of(node.inputs[0]) == "fp32"
-    ]
-    repairer = Repairer(model, Release())
-    if wide:
-        repairer.repair_nodes(wide)
+    nodes = (node for node in model.graph.all_nodes() if op_of(node) == "Attention")
+    done = spell_attention(model, [node for node in nodes if precision_of(node.inputs[0]) == "fp32"])
     reason = f"{title} has Attention kernels only for FP16 and BF16, and the graph has these nodes in FP32."
-    return [each.model_copy(update={"reason": reason}) for each in repairer.repairs]
+    return [each.model_copy(update={"reason": reason}) for each in done]
+
+
+def spell_attention(model: ir.Model, nodes: Sequence[ir.Node]) -> list[Done]:
+    """Replaces these Attention nodes of a typed graph by their products."""
+    repairer = Repairer(model, Release())
+    if nodes:
+        repairer.repair_nodes([Refusal(node, "this Attention", "") for node in nodes])
+    return repairer.repairs
 
 
 def _origin(node: ir.Node) -> str:

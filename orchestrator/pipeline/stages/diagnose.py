@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from orchestrator.core.measurements import Comparison
-from orchestrator.core.report import Diagnosis
+from orchestrator.core.measurements import Comparison, Source
+from orchestrator.core.report import Diagnosis, Prediction
 from orchestrator.pipeline.stages.space import Settings
 from orchestrator.pipeline.task import Input, Notes, Task
 from orchestrator.recipe.acceptance import OutputGate
@@ -17,6 +17,9 @@ class Params(NamedTuple):
     search: LockedPlan
     thresholds: dict[str, OutputGate]
     missed: Comparison
+    source: Source
+    """Of `missed`."""
+    prediction: Prediction
     thorough: bool
     second_opinion: bool
 

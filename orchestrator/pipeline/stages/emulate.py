@@ -1,8 +1,15 @@
-"""The outputs of a typed graph on the CPU, with its tensors rounded."""
+"""The outputs of a typed graph on the CPU, with its tensors rounded, and perhaps the losses of its kernels."""
+
+from typing import NamedTuple
 
 from orchestrator.core.record import Record
+from orchestrator.core.report import Prediction
 from orchestrator.pipeline.stages.handles import Samples
 from orchestrator.pipeline.task import Input, Task
+
+
+class Params(NamedTuple):
+    prediction: Prediction | None
 
 
 class Result(Record):
@@ -10,6 +17,8 @@ class Result(Record):
     """Why ONNX Runtime cannot run the graph. There are no outputs then."""
 
 
-def task(stage: str, graph: Input, samples: Samples) -> Task[Result]:
+def task(stage: str, graph: Input, samples: Samples, prediction: Prediction | None = None) -> Task[Result]:
     files = {"graph": graph, "samples": samples.folder}
-    return Task(stage, "orchestrator.pipeline.work.emulate:run", Result, None, files, {"labels": samples.labels})
+    return Task(
+        stage, "orchestrator.pipeline.work.emulate:run", Result, Params(prediction), files, {"labels": samples.labels}
+    )

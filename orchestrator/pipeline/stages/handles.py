@@ -24,6 +24,11 @@ class Samples(NamedTuple):
         return [info.label for info in self.contents.samples]
 
 
+class Expected(NamedTuple):
+    samples: Samples
+    reference: Input
+
+
 class Metrics(NamedTuple):
     """All that shapes a comparison."""
 
@@ -46,3 +51,10 @@ class Machine(NamedTuple):
     plugins: dict[str, Input]
     hints: dict[str, Any]
     """`timeout`, and two paths on this machine: the recipe's `timing_cache`, and `shared_timings` in its place."""
+
+
+def files_of(real: Expected, *probes: Expected) -> dict[str, Input]:
+    files = {"samples": real.samples.folder, "reference": real.reference}
+    for each in probes:
+        files |= {"probes": each.samples.folder, "reference of probes": each.reference}
+    return files

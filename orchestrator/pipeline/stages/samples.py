@@ -10,7 +10,7 @@ from orchestrator.pipeline.stages.handles import ModelFiles, Samples
 from orchestrator.pipeline.task import Input, Notes, Task
 from orchestrator.recipe.sources import SampleSource
 from orchestrator.samples.feedback import Feedback
-from orchestrator.samples.locate import ProbeIndex, Split
+from orchestrator.samples.locate import ProbeIndex, Split, Variety
 
 
 class Identity(NamedTuple):
@@ -34,6 +34,7 @@ class ProbeParams(NamedTuple):
     real: SampleIndex
     inputs: list[TensorSpec]
     profiles: list[Profile]
+    variety: Variety
 
 
 class OutputParams(NamedTuple):
@@ -65,8 +66,8 @@ def as_steps(plain: Task[SampleIndex], feedback: Feedback, model: ModelFiles) ->
     )
 
 
-def probes(real: Samples, inputs: list[TensorSpec], profiles: list[Profile]) -> Task[ProbeIndex]:
-    params = ProbeParams(real.contents, inputs, profiles)
+def probes(real: Samples, inputs: list[TensorSpec], profiles: list[Profile], variety: Variety) -> Task[ProbeIndex]:
+    params = ProbeParams(real.contents, inputs, profiles, variety)
     return Task("samples", "orchestrator.pipeline.work.samples:probes", ProbeIndex, params, {"samples": real.folder})
 
 

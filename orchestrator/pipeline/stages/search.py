@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.core.host import Device, Runtime
 from orchestrator.core.record import Record
-from orchestrator.core.report import Candidate
+from orchestrator.core.report import Candidate, Prediction
 from orchestrator.core.tensors import Profile
 from orchestrator.pipeline.stages.space import Settings
 from orchestrator.pipeline.task import Input, Notes, Task
@@ -37,6 +37,11 @@ class Params(NamedTuple):
     dataset: Sequence[DatasetGate]
     max_latency_ms: float | None
     min_speedup: float | None
+    prediction: Prediction
+    held_out: bool
+    """Whether the verdict rests on other samples."""
+    thrifty: bool
+    """Whether a large model gets fewer builds than the budget has, since the recipe states no number."""
 
 
 class Result(Notes):

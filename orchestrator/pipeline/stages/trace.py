@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from orchestrator.core.measurements import Comparison
+from orchestrator.core.report import Prediction
 from orchestrator.pipeline.stages.space import Settings
 from orchestrator.pipeline.task import Input, Task
 from orchestrator.recipe.acceptance import OutputGate
@@ -23,6 +24,7 @@ class Params(NamedTuple):
     """They only weigh outputs against each other, so a single output's are left out."""
     labelled: Sequence[str] = ()
     """The outputs that `acceptance.dataset` judges."""
+    prediction: Prediction | None = None
 
 
 def screen(stage: str, params: Params, files: Mapping[str, Input], base: Path | None) -> Task[Comparison]:

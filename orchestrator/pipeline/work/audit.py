@@ -20,5 +20,6 @@ def run(job: Job[Params]) -> Result:
         renamed=plan.fused,
         aliases=job.params.aliases,
         dla=[name for name, choice in plan.nodes.items() if choice.heavy] if plan.policy.dla else None,
+        sums=plan.sum_rules,
     )
     return Result(audit=found, findings=findings)

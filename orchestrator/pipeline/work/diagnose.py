@@ -15,7 +15,7 @@ from orchestrator.search.lock_form import unpack
 def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
     search = EmulatedSearch(evaluator.space, evaluator.samples, evaluator, Budget(), job.progress)
     candidate = unpack(job.params.search, evaluator.space)
-    found, findings = diagnose(search, candidate, job.params.missed, thorough=job.params.thorough)
+    found, findings = diagnose(search, candidate, job.params.missed, job.params.source, thorough=job.params.thorough)
     if job.params.second_opinion and cuda_loads():
         findings.append(_second_opinion(evaluator, candidate))
     return Result(diagnosis=found, findings=findings)

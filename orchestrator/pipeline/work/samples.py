@@ -22,7 +22,8 @@ def run(job: Job[Params]) -> SampleIndex:
 
 def probes(job: Job[ProbeParams]) -> ProbeIndex:
     interface = Interface(inputs=job.params.inputs, outputs=[])
-    return write_probes(job.files["samples"], job.params.real, interface, job.params.profiles, job.out / "samples")
+    real, profiles, variety = job.params.real, job.params.profiles, job.params.variety
+    return write_probes(job.files["samples"], real, interface, profiles, job.out / "samples", variety)
 
 
 def outputs(job: Job[OutputParams]) -> Notes:

@@ -4,10 +4,11 @@ from orchestrator.graph.rewrites.catalogue import CATALOGUE
 from orchestrator.pipeline.evaluator import StageEvaluator
 from orchestrator.pipeline.stages.search import Params, Result
 from orchestrator.pipeline.task import ONCE, Job
-from orchestrator.search.budget import Budget
+from orchestrator.search.budget import Budget, builds_worth_it
 from orchestrator.search.find import Search
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.lock_form import pack, unpack
+from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
 from orchestrator.search.speed import Goal
 
@@ -15,7 +16,9 @@ from orchestrator.search.speed import Goal
 def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
     params, space = job.params, evaluator.space
     budget = Budget(params.budget.max_seconds, params.budget.max_builds)
-    emulated = EmulatedSearch(space, evaluator.samples, evaluator, budget, job.progress)
+    if params.thrifty:
+        budget.be_thrifty(builds_worth_it(sum(node not in space.units.planner.static for node in space.units.nodes)))
+    emulated = EmulatedSearch(space, evaluator.samples, evaluator, budget, job.progress, Margin(params.held_out))
     offers = Offers(space, evaluator.usual_shapes, CATALOGUE if params.catalogue else ())
     search = Search(emulated, offers, unpack(params.asked, space), Goal(params.max_latency_ms, params.min_speedup))
     found = search.run(unpack(params.last, space, strict=False))

@@ -8,8 +8,8 @@ from orchestrator.search.tracer import Traced, Tracer
 
 
 def run(job: Job[Params], tracer: Tracer) -> Traced:
-    return tracer.trace(unpack(job.params.search, tracer.space), job.params.indices[0])
+    return tracer.trace(unpack(job.params.search, tracer.space), job.params.indices[0], job.params.prediction)
 
 
 def screen(job: Job[Params], tracer: Tracer) -> Comparison:
-    return tracer.screen(unpack(job.params.search, tracer.space), job.params.indices)
+    return tracer.screen(unpack(job.params.search, tracer.space), job.params.indices, job.params.prediction)

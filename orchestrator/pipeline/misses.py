@@ -1,0 +1,85 @@
+"""Says which kind of miss it was: a predicted one, one at a profile's corner, or one on samples that were held out."""
+
+from collections.abc import Sequence
+
+from orchestrator.accuracy.gate import error_ratio, judged_checks
+from orchestrator.core.findings import Finding, Severity, listing
+from orchestrator.core.measurements import Check, Comparison
+from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.evidence import Measured
+
+_MENDED_BY_A_SEARCH = ("rounding", "engine-mismatch", "predicted-miss", "profile-miss")
+
+
+def predicted_miss(context: Context, measured: Measured) -> list[Finding]:
+    known = {check.name for check in _missed(context, measured.comparison)}
+    if not (missed := [check for check in _missed(context, measured.predicted) if check.name not in known]):
+        return []
+    worst, prediction = _worst(missed), context.outputs.prediction
+    message = f"Emulation meets {listing([check.name for check in missed])}, but the engine is predicted not to: "
+    message += f"{_figures(worst)}. Kernels also round the sums of FP16 products"
+    message += ", and the operands of FP32 ones to TF32." if prediction.tf32 else "."
+    fix = "Try `precision.accumulate: fp32`. Only a run on the target can tell for sure."
+    if context.recipe.precision.accumulate == "fp32" or context.plans.policy.default != "fp16":
+        fix = "Loosen the thresholds, or give nodes more precision. Only a run on the target can tell for sure."
+    return [_finding("predicted-miss", "warning", message, fix, worst)]
+
+
+def explain_misses(
+    context: Context, measured: Measured, searched: str | None, findings: list[Finding]
+) -> list[Finding]:
+    """`searched` is the evidence on which a search took the plan, if one did. Returns all findings of the run."""
+    at_corners = [check for check in measured.probe_checks if check.status == "missed"]
+    missed = [*_missed(context, measured.comparison), *at_corners]
+    findings = [*findings, *([_profile_miss(context, at_corners)] if at_corners else [])]
+    weaker = searched is not None and searched != "engine" and measured.on_target(context)
+    if searched and missed and context.inputs.holds_out and not weaker:
+        findings.append(_held_out_miss(missed))
+    if context.plans.policy.default == "fp32" or (context.recipe.precision.auto and not weaker):
+        return findings
+    hint = "Or set `precision.auto: true` to have the plan searched for."
+    if weaker:
+        hint = "Or run `trt-recipe tune` on the target: this plan was found without its engines."
+    return [
+        each.model_copy(update={"fix": f"{each.fix} {hint}"}) if each.code in _MENDED_BY_A_SEARCH else each
+        for each in findings
+    ]
+
+
+def _held_out_miss(missed: Sequence[Check]) -> Finding:
+    worst = _worst(missed)
+    message = "The plan met the thresholds on the calibration samples, but misses on what was held out: "
+    message += f"{_figures(worst)}. The calibration samples do not cover such inputs."
+    fix = "Add inputs of that kind to the calibration samples, and keep others held out: the plan is then made anew. "
+    fix += "Or loosen the thresholds."
+    return _finding("held-out-miss", "error", message, fix, worst)
+
+
+def _profile_miss(context: Context, missed: Sequence[Check]) -> Finding:
+    worst, probes = _worst(missed), context.inputs.probes
+    infos = (info for info in (probes.contents.samples if probes else ()) if info.label == worst.sample)
+    sizes = ", ".join(f"{name} {shape}" for info in infos for name, shape in info.shapes.items())
+    message = f"The engine misses on validation samples that were cut or tiled to {sizes or 'the profile'}: "
+    fix = "Narrow `model.dims` or `model.shapes` to the sizes that you use, or give nodes more precision."
+    return _finding("profile-miss", "error", f"{message}{_figures(worst)}.", fix, worst)
+
+
+def _finding(code: str, severity: Severity, message: str, fix: str, check: Check) -> Finding:
+    found = Finding(code=code, severity=severity, message=message, fix=fix)
+    return found.model_copy(update={"value": check.value, "limit": check.limit, "sample": check.sample})
+
+
+def _missed(context: Context, comparison: Comparison | None) -> list[Check]:
+    checks = judged_checks(context.inputs.gates, comparison) if comparison else []
+    return [check for check in checks if check.status == "missed"]
+
+
+def _worst(checks: Sequence[Check]) -> Check:
+    return max(checks, key=lambda check: error_ratio([check]))
+
+
+def _figures(check: Check) -> str:
+    place = f" on {check.sample}" if check.sample else ""
+    if check.value is None or check.limit is None:
+        return f"{check.name} fails{place}"
+    return f"{check.name} is {check.value:.3g}{place}, against a limit of {check.limit:.3g}"

@@ -21,6 +21,8 @@ from orchestrator.search.tracer import JudgedSamples
 
 AIM = 0.85
 """Of what the margin allows. The rest is room for an engine that errs more than was predicted."""
+_SHARES = (1, 0.95, 0.85, 0.7)
+"""Of the aim, in each round. A plan is aimed on the hardest samples so far, and another may turn out harder."""
 _MOST_RAISES = 14
 _FIRST_ALLOWANCE = 0.02  # of what the whole model costs in FP32; it doubles with every step
 _PRUNING_FLOPS = 1e12
@@ -80,11 +82,11 @@ class EmulatedSearch:
     def solve(self, start: Candidate) -> Outcome:
         """The cheapest plan found that passes on every sample; failing that, the last one tried. Follows a `check`."""
         current, results = start, list[Outcome]()
-        for _ in range(3):
-            reached = [*self.raise_until(current)][-1]
+        for share in _SHARES:
+            reached = [*self.raise_until(current, share)][-1]
             if reached.ratio > 1 and not self.out_of_time():
                 reached = self.screen(reached.candidate.plus(self.space.units.everything()).named("everything in FP32"))
-            current = self._prune(reached, start).candidate
+            current = self._prune(reached, start, share).candidate
             stuck = bool(results) and results[-1].candidate == current and results[-1].passed
             results.append(self.check(current.named("the result")))
             if self.suffices(results[-1]) or stuck or self.out_of_time():
@@ -150,7 +152,7 @@ class EmulatedSearch:
         )
         return min(enough, modest, key=lambda estimate: estimate.cost)
 
-    def _prune(self, outcome: Outcome, keep: Candidate) -> Outcome:
+    def _prune(self, outcome: Outcome, keep: Candidate, share: float) -> Outcome:
         """Try to lower the most costly regions again, and then halves of those that turn out to be needed."""
         if outcome.ratio > 1:
             return outcome
@@ -161,7 +163,7 @@ class EmulatedSearch:
             self._hard = [*(i for i in range(count) if i != self._hard[-1]), self._hard[-1]]
             outcome = self.screen(outcome.candidate)
         budget = min(64, max(4, _PRUNING_FLOPS // max(work * len(self._hard), 1)))
-        bar, pending = min(1.0, max(self.aim(outcome), outcome.ratio)), self._regions(outcome.candidate, keep)
+        bar, pending = min(1.0, max(share * self.aim(outcome), outcome.ratio)), self._regions(outcome.candidate, keep)
         while pending and self._screenings < budget and not self.out_of_time():
             pending.sort(key=lambda pieces: self.cost(outcome.candidate, _flat(pieces)))
             names = set(_flat(pieces := pending.pop()))

@@ -11,11 +11,18 @@ import pytest
 
 from orchestrator.core.errors import EngineError
 from orchestrator.engine.audit import audit_engine
-from orchestrator.engine.client import check_loads
+from orchestrator.engine.client import build_engine, check_loads, run_engine
 from orchestrator.engine.header import read_header
 from orchestrator.engine.host import probe_host
+from orchestrator.engine.jobs import BuildJob, BuildOptions, RunJob, RunOptions
+from orchestrator.graph.files import save_model
+from orchestrator.samples.store import read_folder, sample_path, write_tensors
+from orchestrator.search.candidate import Candidate
 from tests.engine import scenarios
 from tests.engine.support import Bench, linear, model, noise
+from tests.graph.products import TEXTS, product
+from tests.graph.rewriting import feed_for, space_of
+from tests.graph.test_sums import PREDICTION, result, rms, typed
 
 pytestmark = pytest.mark.gpu
 X = noise(32, 64)
@@ -127,3 +134,23 @@ def test_pycuda_works_in_place_of_cuda_bindings(host, bench, monkeypatch):
     latency = scenarios.several_profiles(bench).latency
     assert latency.median > 0
     assert "pycuda" in latency.method
+
+
+@pytest.mark.parametrize("accumulate", [None, "fp32"])
+@pytest.mark.parametrize("kind", TEXTS)
+def test_an_engine_errs_as_predicted(host, tmp_path, kind, accumulate):
+    subject, runtime = product(kind), host.runtimes[0].kind
+    write_tensors(sample_path(tmp_path / "in", 0), feed := feed_for(subject))
+    path = save_model(typed(subject, tmp_path, accumulate=accumulate), tmp_path / "typed")
+    build_engine(BuildJob(onnx=path, folder=tmp_path, options=BuildOptions(runtime=runtime)))
+    options, feeds = RunOptions(runtime=runtime, timed=False), {tmp_path / "in": tmp_path / "out"}
+    ran = run_engine(RunJob(engine=tmp_path / "model.engine", options=options, feeds=feeds, log=tmp_path / "log"))
+    keep(f"{kind}-{accumulate}", ran.inspector)
+    exact, [outputs] = result(subject, tmp_path, feed, default="fp32"), read_folder(tmp_path / "out")
+    predicted = rms(result(subject, tmp_path, feed, PREDICTION, accumulate=accumulate) - exact)
+    assert 1 / 1.5 < rms(outputs["y"].astype(np.float64) - exact) / predicted < 1.5
+    plan = space_of(subject, tmp_path, accumulate=accumulate).plan(Candidate())
+    settings = {"plan": plan.precisions(), "default": "fp16", "weak": False, "renamed": {}, "sums": plan.sum_rules}
+    audit, findings = audit_engine(ran.inspector, {}, **settings)
+    assert not [each for each in findings if each.severity == "error"]
+    assert [each.status for each in audit.overrides] == ["honoured"] * bool(accumulate) or kind == "one-row"

@@ -5,7 +5,7 @@ sample's `mean_abs`. What is done "without a GPU" is done with the GPU hidden.
 
   predict   The plain FP16 plan, predicted without a GPU and then run as an engine.
   hold-out  Half of the samples are held out, and the limit is the geometric mean of the plain FP16 and FP32 engines'
-            errors. A plan is found without a GPU and then run as an engine; another is found on engines.
+            errors on all of them. A plan is found without a GPU and then run; another is found on engines.
   halve     The search has to halve the plain engine's error.
 """
 
@@ -46,10 +46,10 @@ class Subject:
         return [_error(foreseen), predicted, engine, predicted / engine]
 
     def hold_out(self) -> list[object]:
-        self.recipe["validation"] = {"split": 0.5}
         with ThreadPoolExecutor() as pool:
             reports = pool.map(lambda mode: self._run(mode, precision={"mode": mode}), ("strongly-typed", "fp32"))
             plain, exact = map(_error, reports)
+        self.recipe["validation"] = {"split": 0.5}
         limit, auto = self.limit or math.sqrt(plain * exact), {"auto": True}
         self._run("emulated", limit, auto, gpu=False)
         with ThreadPoolExecutor() as pool:

@@ -9,10 +9,10 @@ from orchestrator.recipe.acceptance import OutputGate
 
 KEPT = 6
 """Of the worst values of each metric."""
-_USUAL_GAP = 0.05
-"""Counts as one more gap, so that one sample, or two alike, still leave room."""
-_GAPS = 2
-"""With errors whose logarithms have an exponential tail, one new set in eight goes further. Most tails are lighter."""
+_LEAST = 1.1
+"""A few samples can lie close together by chance."""
+_GAPS = 2.5
+"""With errors whose logarithms have an exponential tail, one new set in 13 goes further. Most tails are lighter."""
 _MOST = 1.5
 
 
@@ -29,9 +29,9 @@ def likely_ratio(gates: Mapping[str, OutputGate], comparison: Comparison) -> flo
 
 def _spread(ratios: list[float]) -> float:
     """A sample without error says nothing of the tail, only that errors come seldom."""
-    *above, base = logs = [math.log(ratio) for ratio in ratios if ratio > 0] or [0.0]
-    gap = (sum(each - base for each in above) + _USUAL_GAP) / len(logs)
-    return min(math.exp(_GAPS * gap), _MOST)
+    *above, base = [math.log(ratio) for ratio in ratios if ratio > 0] or [0.0]
+    gap = sum(each - base for each in above) / max(len(above), 1)
+    return min(_LEAST * math.exp(_GAPS * gap), _MOST)
 
 
 def pooled(gates: Mapping[str, OutputGate], first: Comparison, second: Comparison) -> Comparison:

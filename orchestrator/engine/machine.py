@@ -12,6 +12,7 @@ _VARIABLES = ("CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "LD_PRELOAD", "TRT_RECIPE_C
 _KERNEL_FILES = ("/proc/sys/kernel/random/boot_id", "/proc/sys/kernel/hostname", "/proc/driver/nvidia/version")
 _SYSTEM_FILES = ("/etc/ld.so.cache", "C:/Windows/System32/nvcuda.dll")
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_BYTES_A_PASS, _MOST_PASSES = 16 * 2**30, 4
 
 
 def cores() -> int:
@@ -65,3 +66,8 @@ def stamp(name: str) -> object:
         return None
     # A folder's times change when Python first compiles what is in it.
     return name if path.is_dir() else (name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+
+
+def passes_at_once() -> int:
+    """Of a model over samples, where one pass leaves cores idle. Each needs memory of its own."""
+    return max(min(cores() // 4, (memory_bytes() or 0) // _BYTES_A_PASS, _MOST_PASSES), 1)

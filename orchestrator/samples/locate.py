@@ -37,7 +37,7 @@ class Variety(Record):
     """How a search's probes differ from a verdict's."""
 
     several: bool = False
-    """The least shape holds so little that its error is largely chance, so it is cut from several samples."""
+    """A small probe holds so little that its error is largely chance, so one is cut from each of several samples."""
     sparing: bool = False
     """Leave out the shapes that are far larger than any sample, which a CPU may not have the memory for."""
 

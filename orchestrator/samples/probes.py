@@ -12,7 +12,7 @@ from orchestrator.samples.locate import ProbeIndex, Variety
 from orchestrator.samples.store import Array, Tensors, read_tensors, sample_path, write_tensors
 
 Shapes = Mapping[str, Sequence[int]]
-_SEVERAL = 6
+_SEVERAL = 4
 _SMALL, _MOST_GROWTH = 4096, 16
 
 
@@ -38,7 +38,8 @@ def write_probes(
     for label, profile, corner in _corners(profiles):
         shapes, values = _corner(profile, corner, specs, index.samples[0])
         covered = (info for info in (*index.samples, *infos) if info.shapes == shapes)
-        count = min(_SEVERAL, len(index.samples)) if variety.several and corner == "min" else 1
+        small = corner == "min" or (corner == "opt" and _elements(shapes) <= _SMALL)
+        count = min(_SEVERAL, len(index.samples)) if variety.several and small else 1
         if _elements(shapes) > most or any(values.items() <= info.values.items() for info in covered):
             continue
         for skip in range(count):

@@ -35,6 +35,7 @@ class Costs:
         self.of_step = dict.fromkeys([*units.members, *units.summed], 0.0)
         self.needs: list[tuple[str, str]] = []
         """Pairs of a step and another that it brings with it."""
+        self.cheap_sums = [group for group, nodes in units.summed.items() if not summers.is_widened(nodes[0])]
         for unit, nodes in units.members.items():
             for node in nodes:
                 cost = node_cost(node, shapes)
@@ -54,6 +55,7 @@ class Costs:
             )
             if width > _WIDE_HEAD and (group := units.group_of.get(first)):
                 self.of_step[group] += scores * _PER_WIDE_SCORE
+                self.cheap_sums = [other for other in self.cheap_sums if other != group]
             elif width >= LEAST_FUSED_WIDTH:
                 self.of_step[unfused := f"unfused {first.name}"] = scores * _PER_UNFUSED_SCORE
                 self.needs += [(end, unfused) for node in (first, last) if (end := units.of(node))]

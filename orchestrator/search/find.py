@@ -11,10 +11,11 @@ from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.leads import Leads
 from orchestrator.search.offers import Offers
-from orchestrator.search.on_engines import EngineSearch
+from orchestrator.search.on_engines import SPARE, EngineSearch
 from orchestrator.search.speed import Goal, SpeedSearch
 
 _CLEAR_MISS = 1.5
+_AMPLE, _WORTH_HAVING = 0.4, 0.9
 _WORTH_AVOIDING = 0.3
 """Of the aim: the error from TF32 that is worth a rewrite which has none."""
 _EMULATION_SHARE = 0.4
@@ -70,7 +71,9 @@ class Search:
             return self._on_engine(self._start) or self._give_up("no-plan", message)
         if self._has_gpu and (solved.passed or self._budget.cut_short):
             return self._by_engines(solved)
-        return self._found(solved) if solved.passed else self._passed_plain() or self._give_up("no-plan")
+        return (
+            self._found(self._with_room(solved)) if solved.passed else self._passed_plain() or self._give_up("no-plan")
+        )
 
     def _begin(self, *, solve: bool) -> None:
         """While the plain engine is built. It goes on only if one sample shows that this engine will not do."""
@@ -113,6 +116,16 @@ class Search:
                 start, floor = exact, lower
         self._margin.floor = floor.ratio
         return emulated.solve(start) if floor.passed else floor
+
+    def _with_room(self, solved: Outcome) -> Outcome:
+        """No engine has confirmed this plan, and no margin foresees a rare input. FP32 sums cost little."""
+        if not (self._margin.held_out and self._emulated.evaluator.predicts and solved.ratio > _AMPLE):
+            return solved
+        roomy = self._emulated.with_cheap_sums(solved.candidate, SPARE).named("with more to spare")
+        if roomy == solved.candidate or self._budget.cut_short:
+            return solved
+        checked = self._emulated.check(roomy)
+        return checked if checked.ratio < _WORTH_HAVING * solved.ratio and self._verdict_agrees(checked) else solved
 
     def _verdict_agrees(self, predicted: Outcome) -> bool:
         """Without a GPU, the verdict rests on rounded tensors alone, which by chance may err more."""

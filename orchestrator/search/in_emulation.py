@@ -18,6 +18,7 @@ from orchestrator.search.margin import Margin
 from orchestrator.search.min_cut import Estimate, estimate_raises
 from orchestrator.search.plan_space import PlanSpace
 from orchestrator.search.tracer import JudgedSamples
+from orchestrator.search.variations import with_cheap_sums
 
 AIM = 0.85
 """Of what the margin allows. The rest is room for an engine that errs more than was predicted."""
@@ -26,7 +27,8 @@ _SHARES = (1, 0.95, 0.85, 0.7)
 _MOST_RAISES = 14
 _FIRST_ALLOWANCE = 0.02  # of what the whole model costs in FP32; it doubles with every step
 _PRUNING_FLOPS = 1e12
-_TINY_FLOPS = 1e9
+_TINY_FLOPS = 1e8
+_PATIENCE = 6
 _LEAST_SAVING = 0.01  # of what the whole model costs in FP32
 
 
@@ -118,8 +120,17 @@ class EmulatedSearch:
 
     def cost(self, candidate: Candidate, names: Collection[str] | None = None) -> float:
         """Of what it raises, or of these nodes among that."""
-        costs = self._costs or Costs(self.space.units, self.shapes)
-        return costs.of({name: candidate.raised[name] for name in (candidate.raised if names is None else names)})
+        return self._known_costs().of(
+            {name: candidate.raised[name] for name in (candidate.raised if names is None else names)}
+        )
+
+    def with_cheap_sums(self, candidate: Candidate, reason: str) -> Candidate:
+        return with_cheap_sums(self._known_costs(), self.space.units, self.space.plan(candidate), candidate, reason)
+
+    def _known_costs(self) -> Costs:
+        if self._costs is None:  # Nothing has been traced, so no tensor's size is known.
+            self._costs = Costs(self.space.units, self.shapes)
+        return self._costs
 
     def _whole_cost(self) -> float:
         return self.cost(Candidate(self.space.units.everything()))
@@ -164,12 +175,14 @@ class EmulatedSearch:
             outcome = self.screen(outcome.candidate)
         budget = min(64, max(4, _PRUNING_FLOPS // max(work * len(self._hard), 1)))
         bar, pending = min(1.0, max(share * self.aim(outcome), outcome.ratio)), self._regions(outcome.candidate, keep)
-        while pending and self._screenings < budget and not self.out_of_time():
+        patience, failures = _PATIENCE if work > _TINY_FLOPS else math.inf, 0
+        while pending and self._screenings < budget and failures < patience and not self.out_of_time():
             pending.sort(key=lambda pieces: self.cost(outcome.candidate, _flat(pieces)))
             names = set(_flat(pieces := pending.pop()))
             if not self._worth_trying(names, outcome.candidate, least):
                 continue
             lowered = self._screen_unless_missed(self._a_level_down(outcome.candidate, names))
+            failures = 0 if lowered.ratio <= bar else failures + 1
             if lowered.ratio <= bar:
                 outcome = lowered
                 pending += [[left]] if (left := [name for name in names if name in outcome.candidate.raised]) else []

@@ -22,4 +22,4 @@ class Margin:
 
     def mostly_holds(self, outcome: Outcome) -> bool:
         """Another way to write a plan moves its error a little by chance, which is no reason to be slower."""
-        return outcome.ratio <= math.pow(self.aim(outcome), 0.75)
+        return outcome.ratio <= math.pow(self.aim(outcome), 0.85)

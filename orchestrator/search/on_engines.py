@@ -7,7 +7,7 @@ from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.offers import Offers
-from orchestrator.search.variations import with_a_stretch_lowered, with_all_that_is_cheap
+from orchestrator.search.variations import with_a_stretch_lowered, with_light_nodes_raised
 
 _ROUND = 6
 _CORRECTIONS = 3
@@ -17,6 +17,9 @@ _NEAR = 1.25
 """A plan that misses by less is worth mending, if the one that passes is slower by `_CLIFF`."""
 _CLIFF = 1.15
 _COMFORTABLE = 0.9
+_FAIR_PRICE, _MUCH_SAFER = 1.03, 0.85
+SPARE = "room for other inputs, at next to no cost"
+_UNFORESEEN = "the engine lost more precision than was predicted"
 
 
 class EngineSearch:
@@ -31,7 +34,8 @@ class EngineSearch:
         rivals = [lead, self.fp32, self._offers.with_more_accuracy(lead), *self._bolder(lead)]
         rivals.append(self._start.named("ranges only"))
         if len(self._beside_speed(rivals)) == len(rivals):  # Fewer Casts can make a more precise plan the faster one.
-            rivals += (each.named("with more to spare") for each in self._emulated.beyond(lead, _STEPS[1:2]))
+            further = self._emulated.beyond(lead, _STEPS[1:2]) or [lead]
+            rivals.append(self._emulated.with_cheap_sums(further[0], SPARE).named("with more to spare"))
         self._engines.build(self._beside_speed(rivals) or [lead])
         for _ in range(_CORRECTIONS):
             if self._safe() or not self._correct():
@@ -101,7 +105,15 @@ class EngineSearch:
         """Among engines that are equally fast within noise, one with room to spare and the least in FP32."""
         passing, outcomes = self._safe() or self._passing(), self._engines.outcomes
         level = self._engines.time(passing).fastest(passing) if len(passing) > 1 else passing
-        return min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)), default=None)
+        best = min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)), default=None)
+        if best is None or len(passing) == 1 or not self._margin.held_out:
+            return best
+        # No margin foresees a rare input, so room that is nearly free is taken.
+        timings = self._engines.time(passing)
+        safest = min(
+            (one for one in passing if timings.gain(best, one) <= _FAIR_PRICE), key=lambda one: outcomes[one].ratio
+        )
+        return safest if outcomes[safest].ratio < _MUCH_SAFER * outcomes[best].ratio else best
 
     def _hopeless(self) -> bool:
         """FP32 is the most that more precision can give, unless another plan has come closer."""
@@ -109,7 +121,8 @@ class EngineSearch:
         return miss is not None and not (closest and closest.ratio < min(miss.ratio, 2))
 
     def _cheap(self, candidate: Candidate) -> Candidate:
-        return with_all_that_is_cheap(self._units, self._space.plan(candidate), candidate).named("all that is cheap")
+        summed = self._emulated.with_cheap_sums(candidate, _UNFORESEEN)
+        return with_light_nodes_raised(self._units, summed, _UNFORESEEN).named("all that is cheap")
 
     def _more_precise(self, lead: Candidate) -> Iterator[Candidate]:
         """For an engine that loses more than was predicted, and gives no hint where."""

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from orchestrator.graph.plan import Plan
 from orchestrator.graph.values import name_of
 from orchestrator.search.candidate import Candidate
+from orchestrator.search.costs import Costs
 from orchestrator.search.units import Units
 
 
-def with_all_that_is_cheap(units: Units, plan: Plan, candidate: Candidate) -> Candidate:
-    """FP32 sums and light nodes, which leave every large kernel as it is."""
-    summers, reason = units.planner.summers, "the engine lost more precision than was predicted"
+def with_cheap_sums(costs: Costs, units: Units, plan: Plan, candidate: Candidate, reason: str) -> Candidate:
+    products = (node for group in costs.cheap_sums for node in units.summed[group])
+    low = (node for node in products if plan.nodes[name_of(node)].precision == "fp16")
+    return candidate.plus(units.to_fp32_sums(low, reason))
+
+
+def with_light_nodes_raised(units: Units, candidate: Candidate, reason: str) -> Candidate:
     tables = units.planner.tables
-    low = (node for node in units.group_of if plan.nodes[name_of(node)].precision == "fp16")
-    sums = units.to_fp32_sums((node for node in low if not summers.is_widened(node)), reason)
     light = (unit for unit, nodes in units.members.items() if not units.heavy(unit) and nodes[0] not in tables)
-    return candidate.plus(units.to_fp32(light, reason)).plus(sums)
+    return candidate.plus(units.to_fp32(light, reason))
 
 
 def with_a_stretch_lowered(units: Units, candidate: Candidate, keep: Candidate, count: int) -> Iterator[Candidate]:

@@ -35,9 +35,13 @@ class Glimpse:
 
 
 def measure_ranges(
-    model: ir.Model, samples: Iterable[tuple[str, Tensors]], watched: Collection[str], progress: Progress = silent
+    model: ir.Model,
+    samples: Iterable[tuple[str, Tensors]],
+    watched: Collection[str],
+    progress: Progress = silent,
+    at_once: int = 1,
 ) -> Ranges:
-    """Consume an FP32 model. `samples` pairs labels with inputs."""
+    """Consume an FP32 model. `samples` pairs labels with inputs. Each reduction keeps only one core busy."""
     probes = _Probes(model)
     taps: dict[tuple[str, str], str] = {}
     for name, value in (probes.values | probes.inner_values()).items():
@@ -48,9 +52,8 @@ def measure_ranges(
             taps["least", name] = probes.least(value)
     found: dict[str, dict[str, Extreme]] = {"high": {}, "low": {}, "least": {}}
     with open_session(probes.model, "the model") as session:
-        for label, feed in samples:
+        for label, results in session.run_all(samples, at_once):
             progress(label)
-            results = session.run(feed)
             for (kind, name), output in taps.items():
                 number, known = float(results[output]), found[kind].get(name)
                 if math.isfinite(number) and (known is None or (number > known.value) == (kind == "high")):

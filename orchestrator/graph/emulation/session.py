@@ -1,9 +1,11 @@
 """Runs graphs on ONNX Runtime."""
 
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +52,14 @@ class Session:
             }
             # The results point into the session's arena, and would keep all of it alive.
             return dict(zip(self._outputs, map(np.array, self._session.run(None, inputs)), strict=True))
+
+    def run_all(self, samples: Iterable[tuple[str, Tensors]], at_once: int) -> Iterator[tuple[str, Tensors]]:
+        """Each label with its results, in order."""
+        pending = iter(samples)
+        with ThreadPoolExecutor(at_once) as pool:
+            while batch := list(islice(pending, at_once)):
+                labels, feeds = zip(*batch, strict=True)
+                yield from zip(labels, (pool.map if at_once > 1 else map)(self.run, feeds), strict=True)
 
     def close(self) -> None:
         del self._session

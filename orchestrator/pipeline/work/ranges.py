@@ -1,5 +1,6 @@
 """Measures the extremes of every tensor."""
 
+from orchestrator.engine.machine import passes_at_once
 from orchestrator.graph.emulation.probes import measure_ranges
 from orchestrator.graph.emulation.ranges import Ranges
 from orchestrator.graph.emulation.rounding import emulation_graph
@@ -16,6 +17,6 @@ def run(job: Job[Params]) -> Ranges:
     model = load_rewritten(job.files["model"] / MODEL_FILE, job.params.rewrites)
     samples = zip(job.params.labels, read_folder(job.files["samples"]), strict=True)
     try:
-        return measure_ranges(emulation_graph(model), samples, watched_tensors(model), job.progress)
+        return measure_ranges(emulation_graph(model), samples, watched_tensors(model), job.progress, passes_at_once())
     except CannotRunError:  # A model with plugins can still be built and run as an engine.
         return Ranges()

@@ -7,7 +7,7 @@ from orchestrator.core.measurements import Comparison, Source
 from orchestrator.core.report import Diagnosis, NodeError
 from orchestrator.diagnosis.advice import overrides_text, rules_for
 from orchestrator.graph.outline import few_modules
-from orchestrator.graph.plan import Choice
+from orchestrator.graph.plan import Choice, Policy
 from orchestrator.graph.precision.constants import FP16_MAX
 from orchestrator.graph.precision.selectors import select
 from orchestrator.graph.values import has_subgraphs, name_of
@@ -112,7 +112,7 @@ class _Inquiry:
         if (ratio := self._floor()) <= 1:
             message = f"Even in FP32, the engine is predicted to err {predicted:.3g} times the limit, since its "
             message += "convolutions and matrix products round their operands to TF32."
-            fix = "Loosen the thresholds, or set `builder.tf32: false`, which classic TensorRT obeys."
+            fix = "Loosen the thresholds. Classic TensorRT can turn TF32 off (`builder.tf32`); TensorRT-RTX cannot."
             return Finding(code="tf32-too-coarse", severity="error", message=message, fix=fix, sample=self._sample)
         message = f"The error does not come from rounding: in FP32 it is still {ratio:.3g} times the limit."
         fix = "Check that the reference belongs to this model, and look for random operators and repairs in the report."
@@ -185,7 +185,7 @@ class _Inquiry:
                 severity="error",
                 nodes=names,
                 message=message,
-                fix=_fix(blame),
+                fix=_fix(blame, self._space.policy),
                 tensor=first,
                 sample=self._sample,
             )
@@ -227,7 +227,7 @@ def _split(blame: Blame) -> str:
     return f" Of the engine's error, about {share:.0%} comes from summing products in FP16, and the rest from tensors."
 
 
-def _fix(blame: Blame) -> str:
-    if sum(blame.sums.values()) >= _MOSTLY:
+def _fix(blame: Blame, policy: Policy) -> str:
+    if sum(blame.sums.values()) >= _MOSTLY and not (policy.dla or policy.accumulate):
         return "Give the products FP32 sums, by `precision.accumulate: fp32` or by overrides."
     return "Give these nodes more precision by overrides."

@@ -77,7 +77,7 @@ def _tensorrt(host: Host, here: bool) -> Iterator[Examination]:
     for runtime in host.runtimes:
         name, detail = TITLES[runtime.kind], runtime.version
         if runtime.refusal and host.device:
-            fix = "Install a release that supports this GPU. TensorRT-RTX 1.4 runs on an H100, which 1.7 refuses."
+            fix = "Install a release that supports this GPU. TensorRT-RTX 1.6 runs on an H100, which 1.7 refuses."
             detail += f" cannot run engines on the {host.device.name}: {runtime.refusal}"
             yield Examination(name=name, status="problem", detail=detail, fix=fix)
         else:

@@ -25,6 +25,8 @@ class Policy(Record):
     """For all inputs and outputs, or by their names and patterns."""
     accumulate: Accumulate | None = None
     fuse_layernorm: bool = True
+    searched: bool = False
+    """Whether the plan comes from a search or its lock file."""
     repair_for: str | None = None
     """The TensorRT for which the typed graph is repaired, if any."""
     weak: bool = False
@@ -88,7 +90,8 @@ class Plan(Record):
 
     def computes_low(self) -> bool:
         """Whether any node does arithmetic in less than FP32."""
-        low = (choice.precision != "fp32" and choice.origin != "neighbours" for choice in self.nodes.values())
+        free = (choice for choice in self.nodes.values() if not (choice.accumulate and self.policy.weak))
+        low = (choice.precision != "fp32" and choice.origin != "neighbours" for choice in free)
         return any(low) or any(choice.reason == OWN_QUANTISATION for choice in self.nodes.values())
 
     def uses_default(self) -> bool:

@@ -175,10 +175,10 @@ class Attempt:
             self.fields["toolchain"] = self.fields.get("toolchain", Toolchain()).model_copy(update=used)
 
     def _note_prediction(self) -> None:
-        if predicted := self.measured.predicted:
+        if (predicted := self.measured.predicted) and self.graph:
             self.fields["predicted"] = {name: error.metrics for name, error in predicted.outputs.items()}
             self.fields["prediction"] = self.context.outputs.prediction
-            self.findings += predicted_miss(self.context, self.measured)
+            self.findings += predicted_miss(self.context, self.measured, self.graph)
 
     def emulate_instead(self) -> None:
         """When there is no engine to measure, the plan's accuracy is still worth knowing."""
@@ -207,7 +207,7 @@ class Attempt:
             self.fields["diagnosis"], self.findings = found.diagnosis, found.findings + self.findings
 
     def explain_misses(self) -> None:
-        self.findings = explain_misses(self.context, self.measured, self.tuned.evidence, self.findings)
+        self.findings = explain_misses(self.context, self.measured, self.tuned, self.findings)
 
     def check_ranges(self) -> None:
         room = explain.headroom(self.context, self.tuned.plan, self._graph)

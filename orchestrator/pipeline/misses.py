@@ -7,39 +7,45 @@ from orchestrator.core.findings import Finding, Severity, listing
 from orchestrator.core.measurements import Check, Comparison
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.evidence import Measured
+from orchestrator.pipeline.plans import Graph
+from orchestrator.pipeline.tuning import Tuned
 
 _MENDED_BY_A_SEARCH = ("rounding", "engine-mismatch", "predicted-miss", "profile-miss")
+_OTHER_CAUSES = {"reference-mismatch", "tf32-too-coarse"}
 
 
-def predicted_miss(context: Context, measured: Measured) -> list[Finding]:
+def predicted_miss(context: Context, measured: Measured, graph: Graph) -> list[Finding]:
     known = {check.name for check in _missed(context, measured.comparison)}
     if not (missed := [check for check in _missed(context, measured.predicted) if check.name not in known]):
         return []
-    worst, prediction = _worst(missed), context.outputs.prediction
+    worst, plan = _worst(missed), graph.result.summary
     message = f"Emulation meets {listing([check.name for check in missed])}, but the engine is predicted not to: "
-    message += f"{_figures(worst)}. Kernels also round the sums of FP16 products"
-    message += ", and the operands of FP32 ones to TF32." if prediction.tf32 else "."
-    fix = "Try `precision.accumulate: fp32`. Only a run on the target can tell for sure."
-    if context.recipe.precision.accumulate == "fp32" or context.plans.policy.default != "fp16":
-        fix = "Loosen the thresholds, or give nodes more precision. Only a run on the target can tell for sure."
-    return [_finding("predicted-miss", "warning", message, fix, worst)]
+    message += f"{_figures(worst)}. Its kernels also round inside a node."
+    unsummed = plan.heavy_nodes.get("fp16", 0) > sum(len(group.nodes) for group in plan.groups if group.accumulate)
+    policy, fix = context.plans.policy, "Loosen the thresholds."
+    if unsummed and not (policy.dla or policy.accumulate):
+        fix = "Try `precision.accumulate: fp32`."
+    elif plan.nodes.keys() - {"fp32"}:
+        fix = "Give nodes more precision, or loosen the thresholds."
+    return [_finding("predicted-miss", "warning", message, f"{fix} Only the target can tell for sure.", worst)]
 
 
-def explain_misses(
-    context: Context, measured: Measured, searched: str | None, findings: list[Finding]
-) -> list[Finding]:
-    """`searched` is the evidence on which a search took the plan, if one did. Returns all findings of the run."""
+def explain_misses(context: Context, measured: Measured, tuned: Tuned, findings: list[Finding]) -> list[Finding]:
+    """Returns all findings of the run. A search is advised only if it would see something that the last did not."""
+    on_samples = _missed(context, measured.comparison)
     at_corners = [check for check in measured.probe_checks if check.status == "missed"]
-    missed = [*_missed(context, measured.comparison), *at_corners]
     findings = [*findings, *([_profile_miss(context, at_corners)] if at_corners else [])]
-    weaker = searched is not None and searched != "engine" and measured.on_target(context)
-    if searched and missed and context.inputs.holds_out and not weaker:
-        findings.append(_held_out_miss(missed))
-    if context.plans.policy.default == "fp32" or (context.recipe.precision.auto and not weaker):
+    here = "engine" if measured.on_target(context) else "other-gpu" if measured.ran else measured.evidence
+    foreseeable = [*on_samples, *(at_corners if tuned.saw_probes else ())]
+    explained = any(finding.code in _OTHER_CAUSES for finding in findings)
+    if tuned.evidence == here and foreseeable and context.inputs.holds_out and not explained:
+        findings.append(_held_out_miss(foreseeable))
+    if not context.recipe.precision.auto and context.plans.policy.default != "fp32":
+        hint = "Or set `precision.auto: true` to have the plan searched for."
+    elif measured.ran and (tuned.evidence not in (None, "engine", here) or (at_corners and not tuned.saw_probes)):
+        hint = "Or run `trt-recipe tune` on the target: the search that found this plan had less to go by."
+    else:
         return findings
-    hint = "Or set `precision.auto: true` to have the plan searched for."
-    if weaker:
-        hint = "Or run `trt-recipe tune` on the target: this plan was found without its engines."
     return [
         each.model_copy(update={"fix": f"{each.fix} {hint}"}) if each.code in _MENDED_BY_A_SEARCH else each
         for each in findings

@@ -14,7 +14,7 @@ from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.scheduler import Done, Pending
 from orchestrator.pipeline.stages import search
 from orchestrator.pipeline.stages.handles import Expected, files_of
-from orchestrator.recipe.lock import LockedPlan, LockEntry, lock_path, read_lock, write_entry
+from orchestrator.recipe.lock import SHAPES, LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
 _EVIDENCE = {"engine": "on engines", "other-gpu": "on engines of another GPU", "emulation": "by CPU emulation"}
@@ -28,6 +28,7 @@ class Tuned:
     candidates: list[Candidate] = field(default_factory=list)
     evidence: str | None = None
     """What showed that the plan passes on the calibration samples, as a lock file says it."""
+    saw_probes: bool = True
 
 
 class Tuner:
@@ -85,6 +86,7 @@ class Tuner:
             [*(found.findings if found else []), self._origin(entry), *_spent(entry.cut_short)],
             found.candidates if found else [],
             entry.evidence,
+            SHAPES in entry.found_for,
         )
 
     def _fingerprint(self) -> dict[str, str]:
@@ -105,6 +107,8 @@ class Tuner:
             ),
             **self._inputs.dataset.fingerprint(),
         }
+        if any(spec.dynamic for spec in self._inputs.interface.inputs):
+            parts[SHAPES] = recipe.model.model_dump(mode="json", exclude_defaults=True, include={"dims", "shapes"})
         return {name: digest_json(part)[:16] for name, part in parts.items()}
 
     def _search(self, last: LockedPlan | None, force: bool) -> Done[search.Result]:
@@ -207,4 +211,8 @@ class Tuner:
 def _spent(keys: list[str]) -> list[Finding]:
     names = " and ".join(f"`precision.budget.{key}`" for key in keys)
     message = f"{names} ended the search while it still had plans to try, so a faster one may exist."
-    return [Finding(code="budget-spent", message=message, fix="Raise it, and run `trt-recipe tune`.")] if keys else []
+    return (
+        [Finding(code="budget-spent", message=message, fix="State a higher one, and run `trt-recipe tune`.")]
+        if keys
+        else []
+    )

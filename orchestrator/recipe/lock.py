@@ -19,6 +19,7 @@ _VERSION_1_REWRITES = {
     "unrolled": "unroll_matmul",
     "barriers": "gridsample_barrier",
 }
+SHAPES = "shapes"
 _MOST_BYTES = 16 << 20
 _HEADER = "# Written by trt-recipe. Commit this file; `trt-recipe tune` searches again.\n"
 
@@ -74,7 +75,9 @@ class LockEntry(LockedPlan):
     """Digests of the model, the precision settings, the calibration samples and the thresholds."""
 
     def stale_parts(self, current: dict[str, str]) -> list[str]:
-        return [part for part, digest in current.items() if self.found_for.get(part) != digest]
+        """An entry from a search that saw no probes holds for any shapes."""
+        judged = (part for part in current if part != SHAPES or SHAPES in self.found_for)
+        return [part for part in judged if self.found_for.get(part) != current[part]]
 
 
 class Lock(Section):

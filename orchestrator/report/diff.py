@@ -242,7 +242,14 @@ def _toolchain(report: Report) -> dict[str, str]:
 def _moved_nodes(a: Report, b: Report) -> list[Change]:
     if a.plan is None or b.plan is None:
         return []
-    before, after = ({node: group.precision for group in p.groups for node in group.nodes} for p in (a.plan, b.plan))
+    before, after = (
+        {
+            node: group.precision + " with FP32 sums" * bool(group.accumulate)
+            for group in p.groups
+            for node in group.nodes
+        }
+        for p in (a.plan, b.plan)
+    )
     moves = defaultdict(list)
     for node in {**before, **after}:
         moves[before.get(node, a.plan.default), after.get(node, b.plan.default)].append(node)

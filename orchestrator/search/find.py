@@ -1,23 +1,23 @@
 """The whole search: a plan that meets the thresholds in emulation, then on engines, and then a faster one."""
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.core import report
 from orchestrator.core.findings import Finding
+from orchestrator.graph.emulation.session import CannotRunError
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.leads import Leads
 from orchestrator.search.offers import Offers
-from orchestrator.search.on_engines import SPARE, EngineSearch
+from orchestrator.search.on_engines import EngineSearch
+from orchestrator.search.proposal import Proposal
 from orchestrator.search.speed import Goal, SpeedSearch
 
 _CLEAR_MISS = 1.5
-_AMPLE, _WORTH_HAVING = 0.4, 0.9
-_WORTH_AVOIDING = 0.3
-"""Of the aim: the error from TF32 that is worth a rewrite which has none."""
 _EMULATION_SHARE = 0.4
 _CLEARLY = 1.05
 
@@ -38,12 +38,13 @@ class Search:
         """`plain` holds only what the recipe itself asks for."""
         self._emulated, self._offers, self._plain, self._goal = emulated, offers, plain, goal
         self._space, self._budget, self._margin = emulated.space, emulated.budget, emulated.margin
-        self._plain_checked: Outcome | None = None
-        self._solved: Outcome | None = None
         self._start = self._space.protected(plain)
-        self._engines = BuiltEngines(emulated.evaluator, emulated.samples, self._budget, emulated.progress)
+        self._engines = BuiltEngines(emulated.evaluator, emulated.samples.apart(), self._budget, emulated.progress)
         self._on_engines = EngineSearch(emulated, self._engines, offers, self._start)
         self._has_gpu = bool(emulated.evaluator.parallel_builds and self._budget.builds_left)
+        self._proposal = Proposal(
+            emulated, offers if self._has_gpu else None, plain, self._start, self._on_engines.fp32
+        )
         if self._has_gpu:
             emulated.time_share = _EMULATION_SHARE
 
@@ -56,86 +57,43 @@ class Search:
             self._emulated.evaluator.side_by_side(build, begin)
             if (outcome := self._engines.outcomes.get(self._plain)) and self._margin.holds(outcome):
                 return self._faster(outcome)
-        if found := self._accept(self._check_plain()):
+        try:
+            return self._beyond_plain(last)
+        except CannotRunError:  # A model with plugins has only its plain engine.
+            if found := self._passed_plain():
+                return found
+            raise
+
+    def _begin(self, *, solve: bool) -> None:
+        """While the plain engine is built. It goes on only if one sample shows that this engine will not do."""
+        with suppress(CannotRunError):
+            if solve and self._emulated.screen(self._plain).ratio > _CLEAR_MISS:
+                self._proposal.solved()
+
+    def _beyond_plain(self, last: Candidate | None) -> Found:
+        proposal = self._proposal
+        if found := self._accept(proposal.plain()):
             return found
         if last is not None:
             kept = self._space.protected(last if self._has_gpu else replace(last, rewrites=self._plain.rewrites))
             if found := self._accept(self._emulated.check(kept.named("the last plan"))):
                 return found
-        solved = self._solve()
-        if self._margin.floor > 1 and not self._emulated.evaluator.predicts:
+        solved = proposal.solved()
+        if proposal.emulated_floor > 1:
             return self._passed_plain() or self._give_up("fp32-misses", _even_fp32(solved.ratio, "in emulation"))
         if solved.passed and not self._space.lowers(solved.candidate):
+            if found := self._on_engine(self._start):
+                return found
+            if proposal.predicted_floor > 1:
+                where = "by the predicted engine, whose FP32 products use TF32"
+                return self._give_up("no-plan", _even_fp32(proposal.predicted_floor, where), "Loosen the thresholds.")
             name = self._space.policy.default.upper()
-            message = f"The only plan found that meets the thresholds leaves nothing in {name}."
-            return self._on_engine(self._start) or self._give_up("no-plan", message)
+            return self._give_up("no-plan", f"The only plan found that meets the thresholds leaves nothing in {name}.")
         if self._has_gpu and (solved.passed or self._budget.cut_short):
             return self._by_engines(solved)
-        return (
-            self._found(self._with_room(solved)) if solved.passed else self._passed_plain() or self._give_up("no-plan")
-        )
-
-    def _begin(self, *, solve: bool) -> None:
-        """While the plain engine is built. It goes on only if one sample shows that this engine will not do."""
-        if solve and self._emulated.screen(self._plain).ratio > _CLEAR_MISS:
-            self._solve()
-
-    def _check_plain(self) -> Outcome:
-        self._plain_checked = self._plain_checked or self._emulated.check(self._plain)
-        return self._plain_checked
-
-    def _solve(self) -> Outcome:
-        """As the engine is predicted or, where that leaves no plan, as tensors alone are rounded."""
-        if self._solved is None:
-            self._check_plain()
-            solved = self._from_the_floor()
-            usable = solved.passed and self._space.lowers(solved.candidate)
-            if not (usable and self._verdict_agrees(solved)) and not self._budget.cut_short:
-                self._emulated.stop_predicting()
-                plain = self._emulated.check(self._plain)
-                solved = plain if plain.passed else self._from_the_floor()
-            self._solved = solved
-        return self._solved
-
-    def _from_the_floor(self) -> Outcome:
-        """FP32 shows how much error is left for the rest."""
-        emulated, start = self._emulated, self._start
-        floor = emulated.screen(self._on_engines.fp32)
-        self._margin.floor = floor.ratio
-        # What overflows hides which samples are hard, and how much they differ.
-        if (
-            floor.passed
-            and start != self._plain
-            and emulated.suffices(safe := emulated.check(start.named("ranges only")))
-        ):
-            return safe
-        exact = self._offers.with_more_accuracy(start) if self._has_gpu and emulated.evaluator.predicts else start
-        if exact != start and floor.ratio > (notable := _WORTH_AVOIDING * emulated.aim(floor)):
-            lower = emulated.screen(exact.plus(self._on_engines.fp32.raised).named(f"FP32, {exact.label}"))
-            if floor.ratio**2 - lower.ratio**2 > notable**2:
-                start, floor = exact, lower
-        self._margin.floor = floor.ratio
-        return emulated.solve(start) if floor.passed else floor
-
-    def _with_room(self, solved: Outcome) -> Outcome:
-        """No engine has confirmed this plan, and no margin foresees a rare input. FP32 sums cost little."""
-        if not (self._margin.held_out and self._emulated.evaluator.predicts and solved.ratio > _AMPLE):
-            return solved
-        roomy = self._emulated.with_cheap_sums(solved.candidate, SPARE).named("with more to spare")
-        if roomy == solved.candidate or self._budget.cut_short:
-            return solved
-        checked = self._emulated.check(roomy)
-        return checked if checked.ratio < _WORTH_HAVING * solved.ratio and self._verdict_agrees(checked) else solved
-
-    def _verdict_agrees(self, predicted: Outcome) -> bool:
-        """Without a GPU, the verdict rests on rounded tensors alone, which by chance may err more."""
-        evaluator = self._emulated.evaluator
-        if self._has_gpu or not evaluator.predicts:
-            return True
-        evaluator.predicts = False
-        agrees = self._emulated.samples.ratio(evaluator.emulate(predicted.candidate)) <= 1
-        evaluator.predicts = True
-        return agrees
+        if solved.passed:
+            return self._found(proposal.with_room(solved))
+        return self._passed_plain() or self._give_up("no-plan")
 
     def _on_engine(self, candidate: Candidate) -> Found | None:
         """A fused kernel rounds less often than emulation does, so an engine can pass where that misses."""
@@ -151,9 +109,14 @@ class Search:
             self._engines.build([emulated.candidate])
         if outcome := self._engines.outcomes.get(emulated.candidate):
             return self._faster(outcome) if self._margin.holds(outcome) else None
-        return self._found(emulated) if self._emulated.suffices(emulated) and self._verdict_agrees(emulated) else None
+        return (
+            self._found(emulated)
+            if self._emulated.suffices(emulated) and self._proposal.verdict_agrees(emulated)
+            else None
+        )
 
     def _by_engines(self, solved: Outcome) -> Found:
+        self._emulated.evaluator.predicts = True  # What an engine lacks is traced with its sums.
         if best := self._on_engines.run(solved.candidate.named("by sensitivity")):
             return self._faster(best)
         if miss := self._on_engines.fp32_miss():
@@ -179,9 +142,9 @@ class Search:
         fix = "Use `precision.mode: fp32`, or a larger batch."
         return [Finding(code="slower-than-fp32", message=f"The FP32 engine also passes, and took {times}.", fix=fix)]
 
-    def _give_up(self, code: str, message: str | None = None) -> Found:
+    def _give_up(self, code: str, message: str | None = None, fix: str | None = None) -> Found:
         within = " within `precision.budget`" if self._budget.cut_short else ""
-        fix = "Loosen the thresholds, or check the reference." if code == "fp32-misses" else None
+        fix = "Loosen the thresholds, or check the reference." if code == "fp32-misses" else fix
         finding = Finding(
             code=code,
             severity="error",
@@ -192,7 +155,7 @@ class Search:
         return Found(shown, self._tried(None), findings=[finding])
 
     def _found(self, best: Outcome) -> Found:
-        thin = self._margin.held_out and best.ratio * math.sqrt(best.spread) > 1
+        thin = self._margin.held_out and self._emulated.evaluator.predicts and best.ratio * math.sqrt(best.spread) > 1
         notes = [_thin_margin(best)] if thin else []
         return Found(best, self._tried(best), self._engines.latencies.get(best.candidate), findings=notes)
 

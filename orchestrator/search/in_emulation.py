@@ -80,6 +80,7 @@ class EmulatedSearch:
         """Where no plan is predicted to pass, the one that emulation passes still has the best chance."""
         self.evaluator.predicts, self.margin.floor = False, 0.0
         self._missed.clear()
+        self.outcomes.clear()
 
     def solve(self, start: Candidate) -> Outcome:
         """The cheapest plan found that passes on every sample; failing that, the last one tried. Follows a `check`."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import onnx_ir as ir
@@ -54,6 +54,10 @@ class JudgedSamples:
     def feed(self, index: int) -> Tensors:
         owner, index = self._find(index)
         return read_tensors(sample_path(owner.samples, index))
+
+    def apart(self) -> "JudgedSamples":
+        """For another thread."""
+        return replace(self, _exchange={})
 
     def _find(self, index: int) -> tuple["JudgedSamples", int]:
         return (self.probes, index - len(self.labels)) if self.probes and index >= len(self.labels) else (self, index)

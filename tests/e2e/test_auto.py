@@ -137,15 +137,15 @@ def test_an_interrupted_search_resumes(overflowing):
     options, started = orchestrator.Options(artifacts=overflowing.folder / "artifacts"), []
 
     def interrupt(text):
-        if "tracing" in text:
+        if "ranges only" in text:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
         orchestrator.run(overflowing.recipe, options=options, progress=interrupt)
     [report] = orchestrator.run(overflowing.recipe, options=options, progress=started.append)
-    before_tracing = started[: next(index for index, text in enumerate(started) if "tracing" in text)]
+    before = started[: next(index for index, text in enumerate(started) if "ranges only" in text)]
     assert report.exit_code == 0
-    assert not [text for text in before_tracing if "sample" in text]
+    assert not [text for text in before if "sample" in text]
 
 
 def test_on_a_gpu_candidates_are_built_within_the_budget(tmp_path):

@@ -181,3 +181,30 @@ def test_how_much_runs_on_the_dla(layers, found):
     plan = dict.fromkeys("abcd", "fp16")
     _, [each] = audit_engine({"Layers": layers}, {}, plan=plan, default=None, weak=True, renamed={}, dla=["a"])
     assert (each.code, each.severity, each.value, each.nodes) == found
+
+
+@pytest.mark.parametrize(
+    ("layer", "tactic", "status"),
+    [
+        (("__mye237_myl0_8", "gemm", "Half", "Half", "it it/sums/Cast it/sums_2/Cast"), "", "honoured"),
+        (("_gemm_mha_v2_myl0_9", "kgen", "Half,Half,Half", "Half", "it it/sums_3/Cast low"), "", "honoured"),
+        (("__myl_CorrCast_myl0_6", "runtime_fusion", "Float", "Half", "it cast"), "", "honoured"),
+        (("it_myl0_8", "gemm", "Half", "Half", "it"), "", "not-observable"),
+        (("__myl_MoveSlicMulAdd_myl0_1", "kgen", "Half", "Half", "it it/sums/Cast"), "", "not-observable"),
+        (
+            ("it", "CaskConvolution", "Half", "Half", "it"),
+            "sm80_xmma_fprop_implicit_gemm_f16f16_f16f16_f16_nhwc",
+            "violated",
+        ),
+        (("it", "CaskConvolution", "Half", "Half", "it"), "ampere_h1688cudnn_128x128_ldg8_relu", "violated"),
+        (("it", "gemm", "Half", "Half", "it"), "sm80_xmma_gemm_f16f16_f16f32_f32_tn_n", "honoured"),
+    ],
+)
+def test_fp32_sums_are_seen_in_a_kernels_tactic_inputs_or_casts(layer, tactic, status):
+    layers, plan = [kernel(*layer) | {"TacticName": tactic}], {"it": "fp16", "low": "fp16"}
+    settings = {"plan": plan, "default": None, "weak": False, "renamed": {}, "sums": {"rule": ["it"]}}
+    found, findings = audit_engine({"Layers": layers}, {"rule": {"it": "fp16"}}, **settings)
+    assert [(node.status, node.accumulate) for rule in found.overrides for node in rule.nodes] == [(status, "fp32")]
+    assert ["FP32 sums" in each.message for each in findings if each.severity == "error"] == [True] * (
+        status == "violated"
+    )

@@ -67,7 +67,7 @@ def test_a_refused_gpu_is_remembered_and_explained(monkeypatch, tmp_path):
 
     [problem] = [found for found in doctor.examine(host) if found.status != "ok"]
     assert (problem.name, problem.status) == ("TensorRT-RTX", "problem")
-    assert "1.4" in problem.fix
+    assert "1.6" in problem.fix
 
 
 @pytest.mark.parametrize("fault", ["activate:cudaErrorMemoryAllocation", "context:signal 11"])

@@ -186,3 +186,19 @@ def test_under_weak_typing_a_product_with_fp32_sums_is_pinned_to_fp32(tmp_path):
     assert (plan.pins(), [each.code for each in plan.findings]) == ({"node_a": "fp32"}, ["sums-in-fp32-kernel"])
     assert [node.op_type for node in space.weak(plan, Candidate()).graph] == ["MatMul", "MatMul"]
     assert not space.units.summed
+
+
+@pytest.mark.parametrize("default", ["fp16", "fp32"])
+def test_values_at_the_limits_of_fp32_are_predicted_as_they_are(tmp_path, default):
+    text = "(float[2,32] x, float[32,3] z, float[3] b) => (float[2,3] y) { y = Gemm(x, z, b) }"
+    large = 1e36 if default == "fp32" else 1
+    feed = {"x": np.full((2, 32), large), "z": np.full((32, 3), 0.5), "b": np.array([0, -np.inf, 0])}
+    predicted = result(parse(text), tmp_path, feed, PREDICTION, default=default)
+    np.testing.assert_allclose(predicted, [[16 * large, -np.inf, 16 * large]] * 2, rtol=1e-3)
+
+
+def test_a_rule_on_sums_that_is_not_heeded_says_so(tmp_path):
+    overruled = space_of(product("attention"), tmp_path, [sums("y", value="auto")], accumulate="fp32")
+    idle = space_of(product("matmul"), tmp_path, [sums("y")], default="fp32")
+    found = [each.code for space in (overruled, idle) for each in space.plan(Candidate()).findings]
+    assert found == ["override-partial", "override-no-effect"]

@@ -13,6 +13,7 @@ from orchestrator.search.candidate import Candidate
 from orchestrator.search.evaluator import EngineRun
 from orchestrator.search.find import Search
 from orchestrator.search.in_emulation import EmulatedSearch
+from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
 from orchestrator.search.speed import Goal
 from orchestrator.search.tracer import JudgedSamples, Traced
@@ -51,6 +52,10 @@ class Script:
     kernels: tuple = ()
     cut_out_gains: dict = field(default_factory=dict)
     """By site."""
+    others: tuple = ()
+    """The errors of further samples, as shares of the worst."""
+    held_out: bool = False
+    worth: int | None = None
     predicts: bool = True
     now: float = 0
     cut: list = field(default_factory=list)
@@ -61,13 +66,15 @@ class Script:
         space = space_of(parse(model, opset=20), folder)
         samples = JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
         self.budget, goal = Budget(seconds, builds, lambda: self.now), Goal(**aims)
-        emulated = EmulatedSearch(space, samples, self, self.budget, silent)
+        emulated = EmulatedSearch(space, samples, self, self.budget, silent, Margin(self.held_out))
+        if self.worth:
+            self.budget.be_thrifty(self.worth)
         self.offers = Offers(space, {}, CATALOGUE.keys() & rewrites)
         return Search(emulated, self.offers, Candidate(), goal).run(last)
 
     def emulate(self, one):
         self.now += self.emulation_seconds
-        return _comparison(self.emulated(one))
+        return _comparison(self.emulated(one), self.others)
 
     def screen(self, one, indices):
         return self.emulate(one)
@@ -88,7 +95,7 @@ class Script:
         return [
             EngineRun(failure=error)
             if isinstance(error, str)
-            else EngineRun(_comparison(error), None, self.cached_ms(one), self.kernels)
+            else EngineRun(_comparison(error, self.others), None, self.cached_ms(one), self.kernels)
             for one, error in zip(candidates, errors, strict=True)
         ]
 
@@ -102,5 +109,8 @@ class Script:
         return {site: (Timing(ms=self.cut_out_gains[site.node], noise=0), Timing(ms=1, noise=0)) for site in sites}
 
 
-def _comparison(error):
-    return Comparison(outputs={"y": OutputError(metrics={"max_abs": error})}, samples=1)
+def _comparison(error, others):
+    values = {"y": {"max_abs": [error, *(share * error for share in others)]}}
+    return Comparison(
+        outputs={"y": OutputError(metrics={"max_abs": error})}, samples=1 + len(others), worst_values=values
+    )

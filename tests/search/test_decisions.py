@@ -29,20 +29,20 @@ def test_without_a_gpu_only_what_causes_the_error_is_raised(tmp_path):
 def test_the_fastest_engine_that_passes_wins_over_a_faster_one_that_misses(tmp_path):
     script = Script(rounding(1.5), rounding(3))
     found = script.search(tmp_path, rewrites=())
-    assert set(found.best.candidate.raised) == {"node_a", "node_c"}
+    assert found.best.candidate.retyped == {"node_a", "node_c"}
     assert [each.passed for each in found.tried if each.evidence == "engine"].count(False) >= 1
     assert [each.evidence for each in found.tried if each.chosen] == ["engine"]
 
 
 def test_a_plan_with_more_in_fp32_wins_where_its_engine_is_faster(tmp_path):
     found = Script(rounding(1.5), ms=lambda one: 1 if "node_a" in one.raised else 2).search(tmp_path, rewrites=())
-    assert set(found.best.candidate.raised) == {"node_a", "node_c"}
+    assert found.best.candidate.retyped == {"node_a", "node_c"}
 
 
 @pytest.mark.parametrize(("scale", "raised"), [(1.5, {"node_c"}), (2.2, {"node_a", "node_c"})])
 def test_a_tie_goes_to_the_least_raised_plan_that_has_room_to_spare(tmp_path, scale, raised):
     script = Script(rounding(1.5), rounding(scale), ms=lambda one: 1 - len(one.raised) / 1000)
-    assert set(script.search(tmp_path, rewrites=()).best.candidate.raised) == raised
+    assert script.search(tmp_path, rewrites=()).best.candidate.retyped == raised
 
 
 def test_timings_from_an_earlier_run_decide_nothing(tmp_path):
@@ -63,7 +63,7 @@ def test_an_fp32_engine_that_fails_to_build_ends_nothing(tmp_path):
 def test_only_an_fp32_engine_that_ran_is_said_to_miss(tmp_path, fp32, code):
     script = Script(rounding(1.5), lambda one: fp32 if all_fp32(one) else 3)
     assert codes(script.search(tmp_path)) == [code]
-    assert (len(script.built) <= 6) == (code == "fp32-misses")
+    assert any("cheap" in one.label for one in script.built) != (code == "fp32-misses")
 
 
 def test_a_faster_fp32_engine_is_reported_and_not_delivered(tmp_path):

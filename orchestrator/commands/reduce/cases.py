@@ -11,9 +11,8 @@ import yaml
 
 from orchestrator.commands.reduce.symptom import Symptom
 from orchestrator.core.findings import Finding
-from orchestrator.core.tensors import Precision
 from orchestrator.graph.files import MODEL_FILE, save_model
-from orchestrator.graph.plan import Plan
+from orchestrator.graph.plan import Choice, Plan
 from orchestrator.pipeline.cache.files import unique_name
 from orchestrator.pipeline.cache.store import Cache
 from orchestrator.pipeline.context import Context
@@ -61,7 +60,7 @@ class Cases:
     def _planned(self, model: ir.Model, folder: Path, workspace: Workspace) -> tuple[Context, Graph]:
         """A node's type can depend on neighbours that are gone, so those that would change get an override too."""
         choices, names = self._plan.nodes, [node.name for node in model.graph.all_nodes()]
-        wanted = {name: choices[name].precision for name in names if name and name in choices}
+        wanted = {name: _setting(choices[name]) for name in names if name and name in choices}
         pinned = {name: wanted[name] for name in wanted if choices[name].origin in ("override", "search")}
         for _ in range(_PLANNING_ROUNDS):
             text = yaml.safe_dump(self._recipe(model, pinned), sort_keys=False, default_flow_style=None, width=120)
@@ -69,22 +68,22 @@ class Cases:
             [loaded] = load_recipes(folder / RECIPE_FILE)
             context = Context(loaded, loaded.recipe, Scheduler(workspace, "reduce"))
             graph = context.plans.graph(LockedPlan())
-            planned = Plan.load(graph.entry.folder / "plan.json").precisions()
-            moved = {name: kind for name, kind in wanted.items() if planned.get(name, kind) != kind}
+            planned = Plan.load(graph.entry.folder / "plan.json").nodes
+            moved = {name: kind for name, kind in wanted.items() if name in planned and _setting(planned[name]) != kind}
             if moved.keys() <= pinned.keys():
                 break
             pinned |= moved
         return context, graph
 
-    def _recipe(self, model: ir.Model, pinned: Mapping[str, Precision]) -> dict[str, Any]:
+    def _recipe(self, model: ir.Model, pinned: Mapping[str, dict[str, str]]) -> dict[str, Any]:
         recipe, base = self._whole.recipe, self._whole.inputs.loaded.base
         precision = recipe.precision.model_dump(
-            exclude_defaults=True, exclude={"auto", "budget", "overrides", "rewrites"}
+            exclude_defaults=True, exclude={"auto", "budget", "overrides", "rewrites", "accumulate"}
         )
         names = {node.name for node in model.graph}
         sites = {name: [site for site in sites if site in names] for name, sites in self._rewrites.items()}
         precision |= {"rewrites": {name: sites[name] for name in sites if sites[name]}} if any(sites.values()) else {}
-        precision |= {"overrides": [{"name": name, "precision": pinned[name]} for name in pinned]} if pinned else {}
+        precision |= {"overrides": [{"name": name, **pinned[name]} for name in pinned]} if pinned else {}
         builder = recipe.builder.model_dump(exclude_defaults=True, exclude={"timing_cache"})
         builder |= (
             {"plugins": [str(resolve(base, name)) for name in builder["plugins"]]} if "plugins" in builder else {}
@@ -113,3 +112,7 @@ class Cases:
             for profile in self._whole.inputs.profiles
         ]
         return {"shapes": profiles} if any(profiles) else {}
+
+
+def _setting(choice: Choice) -> dict[str, str]:
+    return choice.model_dump(include={"precision", "accumulate"}, exclude_none=True)

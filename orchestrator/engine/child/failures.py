@@ -15,7 +15,7 @@ _TYPE_REFUSED = re.compile(
 )
 _NO_DRIVER = re.compile(r"cudaError 35|driver version is insufficient|catchCudaError", re.IGNORECASE)
 _COMPILER_NAMES = {"b16": "BF16", "fp8_e4m3": "FP8"}
-# All that TensorRT-RTX 1.4 says of an INT8 convolution is an assertion that lists the other types.
+# All that TensorRT-RTX 1.4 to 1.6 say of an INT8 convolution is an assertion that lists the other types.
 _CONVOLUTION_TYPE_CHECK = re.compile(r"cudnn_impl.*CHECK\(dtype ==")
 
 

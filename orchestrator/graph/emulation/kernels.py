@@ -23,7 +23,7 @@ from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.onnx_api import opset_of, upgraded
 from orchestrator.graph.ops import RESHAPERS
 from orchestrator.graph.repairs.driver import spell_attention
-from orchestrator.graph.values import Editor, behind, inputs_of, name_of, op_of, precision_of
+from orchestrator.graph.values import Editor, behind, inputs_of, name_of, op_of, precision_of, read_tensor
 
 LOST = "/lost inside"
 """Follows a node's name in the name of the tensor that holds the error of its sums."""
@@ -69,6 +69,12 @@ def _wide_operands(node: ir.Node) -> list[int]:
     return [at for at, value in operands if {precision_of(value), precision_of(behind(value, RESHAPERS))} == {"fp32"}]
 
 
+def _has_finite_bias(node: ir.Node) -> bool:
+    """Or none. One that masks results is infinite."""
+    biases = (value.const_value for value in inputs_of(node)[2:])
+    return all(bias is not None and np.isfinite(read_tensor(bias)).all() for bias in biases)
+
+
 class _Losses:
     def __init__(self, editor: Editor) -> None:
         self._editor, self._made, self._wish = editor, list[ir.Node](), ""
@@ -79,7 +85,8 @@ class _Losses:
         for index in indices:
             value = inputs_of(node)[index]
             scaled = self._op("Mul", value, self._number(_TO_TF32))
-            node.replace_input_with(index, self._op("Sub", scaled, self._op("Sub", scaled, value)))
+            rounded = self._op("Sub", scaled, self._op("Sub", scaled, value))
+            node.replace_input_with(index, self._unless_nan(rounded, value))  # as it is near FP32's limit
         assert node.graph is not None
         node.graph.insert_before(node, self._take())
 
@@ -93,7 +100,7 @@ class _Losses:
         at_half = self._op("Min", self._op("Mul", steps, self._number(2 / 3)), self._op("Sub", steps, self._number(1)))
         at_end = self._op("Sub", self._op("Div", steps, self._number(6)), self._number(0.5))
         lost = self._op("Add", self._enlarged_error(half, at_half), self._enlarged_error(whole, at_end))
-        self._add_loss(node, lost, readers)
+        self._add_loss(node, lost if _has_finite_bias(node) else self._unless_nan(lost, self._number(0)), readers)
 
     def round_normaliser(self, node: ir.Node) -> None:
         weights, axes = node.outputs[0], [node.attributes.get_int("axis", -1)]
@@ -147,6 +154,9 @@ class _Losses:
         """What `count` independent roundings of such a value would add up to."""
         factor = self._op("Sqrt", self._op("Max", count, self._number(0)))
         return self._op("Mul", self._op("Sub", self._rounded(value), value), factor)
+
+    def _unless_nan(self, value: ir.Value, other: ir.Value) -> ir.Value:
+        return self._op("Where", self._op("IsNaN", value, dtype=ir.DataType.BOOL), other, value, dtype=_FLOAT)
 
     def _rounded(self, value: ir.Value) -> ir.Value:
         return self._float(self._op("Cast", value, dtype=_HALF, to=int(_HALF)))

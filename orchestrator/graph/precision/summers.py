@@ -1,7 +1,7 @@
 """Decides which FP16 products are summed in FP32."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -55,20 +55,26 @@ class Summers:
         return dict(found)
 
     def findings(self, choices: Mapping[str, Choice]) -> list[Finding]:
-        if not (names := [name for name in self._products if choices[name].widened]):
-            return self._findings
-        if self._policy.weak:
-            cause, fix = "Under weak typing", "TensorRT 10 and later do it for matrix products in mode strongly-typed."
-        else:
-            cause, fix = (
-                "For these operators",
-                "Where that costs too much, ask for it only by `op: MatMul` and `op: Gemm`.",
-            )
-        if not (asked := [name for name in names if choices[name].origin != "search"]):
-            return self._findings
-        message = f"{cause}, TensorRT cannot be asked for FP32 sums in an FP16 kernel, so {listing(asked)} will run "
-        message += "at the speed of FP32."
-        return [*self._findings, Finding(code="sums-in-fp32-kernel", message=message, fix=fix, nodes=asked)]
+        return [*self._findings, *self._unheeded(choices), *self._slow(choices)]
+
+    def _unheeded(self, choices: Mapping[str, Choice]) -> Iterator[Finding]:
+        for rule in {rule.rule: rule for rule in self._rules.values()}.values():
+            own = {name: choices[name] for name, other in self._rules.items() if other is rule}
+            if all(choice.precision != "fp16" and choice.origin != "search" for choice in own.values()):
+                message = f"`accumulate` has no effect in {rule.rule}: none of its products is FP16."
+                yield Finding(code="override-no-effect", nodes=list(own), message=message)
+            if names := [name for name, choice in own.items() if choice.accumulate and rule.accumulate == "auto"]:
+                message = f"Despite {rule.rule}, {listing(names)} has FP32 sums, as the rest of its attention does."
+                yield Finding(code="override-partial", nodes=names, message=message)
+
+    def _slow(self, choices: Mapping[str, Choice]) -> Iterator[Finding]:
+        if names := [name for name in self._products if choices[name].widened and choices[name].origin != "search"]:
+            cause = "Under weak typing" if self._policy.weak else "For these operators"
+            message = f"{cause}, TensorRT cannot be asked for FP32 sums in an FP16 kernel, so {listing(names)} will "
+            fix = "Where that costs too much, leave them out by an override with `accumulate: auto`."
+            if self._policy.weak:
+                fix = "TensorRT 10 and later do it for matrix products in mode strongly-typed."
+            yield Finding(code="sums-in-fp32-kernel", message=f"{message}run at FP32's speed.", fix=fix, nodes=names)
 
     def _asked(self, node: ir.Node, choice: Choice) -> Choice | None:
         if rule := self._rules.get(name_of(node)):

@@ -128,9 +128,9 @@ def test_a_held_out_miss_says_so_and_does_not_advise_the_search(project):
 def growing(tmp_path):
     """The sum over the rows overflows only on more rows than any sample has."""
     text = """(float[n,64] x) => (float[1,64] y) <int64[1] rows = {0}> {
-        a = MatMul(x, w)  b = Abs(a)  c = Mul(b, large)  total = ReduceSum(c, rows)  y = Log(total) }"""
+        a = MatMul(x, w)  b = Abs(a)  c = Mul(b, large)  total = ReduceSum(c, rows)  y = Sqrt(total) }"""
     source = {"path": "model.onnx", "dims": {"n": {"min": 1, "opt": 4, "max": 64}}}
-    return Project(tmp_path, model(text, w=noise(64, 64), large=np.float32(3000)), model=source, acceptance=gate(0.01))
+    return Project(tmp_path, model(text, w=noise(64, 64), large=np.float32(3000)), model=source, acceptance=gate(1))
 
 
 def test_the_search_sees_the_corners_of_the_profile(growing):

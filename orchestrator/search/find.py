@@ -17,7 +17,7 @@ from orchestrator.search.on_engines import EngineSearch
 from orchestrator.search.proposal import Proposal
 from orchestrator.search.speed import Goal, SpeedSearch
 
-_CLEAR_MISS = 1.5
+_CLEAR_MISS, _FEW_SAMPLES = 1.5, 4
 _EMULATION_SHARE = 0.4
 _CLEARLY = 1.05
 
@@ -65,9 +65,10 @@ class Search:
             raise
 
     def _begin(self, *, solve: bool) -> None:
-        """While the plain engine is built. It goes on only if one sample shows that this engine will not do."""
+        """While the plain engine is built. It goes on only if a first look shows that this engine will not do."""
         with suppress(CannotRunError):
-            if solve and self._emulated.screen(self._plain).ratio > _CLEAR_MISS:
+            few = len(self._emulated.samples.all_labels) <= _FEW_SAMPLES
+            if solve and (self._proposal.plain() if few else self._emulated.screen(self._plain)).ratio > _CLEAR_MISS:
                 self._proposal.solved()
 
     def _beyond_plain(self, last: Candidate | None) -> Found:
@@ -109,11 +110,8 @@ class Search:
             self._engines.build([emulated.candidate])
         if outcome := self._engines.outcomes.get(emulated.candidate):
             return self._faster(outcome) if self._margin.holds(outcome) else None
-        return (
-            self._found(emulated)
-            if self._emulated.suffices(emulated) and self._proposal.verdict_agrees(emulated)
-            else None
-        )
+        enough = self._emulated.suffices(emulated) and self._proposal.verdict_agrees(emulated)
+        return self._found(emulated) if enough else None
 
     def _by_engines(self, solved: Outcome) -> Found:
         self._emulated.evaluator.predicts = True  # What an engine lacks is traced with its sums.
@@ -121,7 +119,9 @@ class Search:
             return self._faster(best)
         if miss := self._on_engines.fp32_miss():
             return self._give_up("fp32-misses", _even_fp32(miss.ratio, "on an engine, where FP32 products use TF32"))
-        return self._found(solved) if solved.passed and not self._engines.outcomes else self._give_up("no-plan")
+        if solved.passed and not self._engines.outcomes and (whole := self._emulated.check(solved.candidate)).passed:
+            return self._found(whole)
+        return self._give_up("no-plan")
 
     def _faster(self, passing: Outcome) -> Found:
         self._budget.close_reserve()

@@ -82,14 +82,19 @@ class EmulatedSearch:
         self._missed.clear()
         self.outcomes.clear()
 
-    def solve(self, start: Candidate) -> Outcome:
-        """The cheapest plan found that passes on every sample; failing that, the last one tried. Follows a `check`."""
+    def solve(self, start: Candidate, *, confirm: bool = True) -> Outcome:
+        """The cheapest plan found that passes on every sample; failing that, the last one tried. Follows a `check`.
+
+        Without `confirm`, one that passes on the hardest samples is enough.
+        """
         current, results = start, list[Outcome]()
         for share in _SHARES:
             reached = [*self.raise_until(current, share)][-1]
             if reached.ratio > 1 and not self.out_of_time():
                 reached = self.screen(reached.candidate.plus(self.space.units.everything()).named("everything in FP32"))
-            current = self._prune(reached, start, share).candidate
+            current = (pruned := self._prune(reached, start, share)).candidate
+            if pruned.passed and not confirm:
+                return pruned
             stuck = bool(results) and results[-1].candidate == current and results[-1].passed
             results.append(self.check(current.named("the result")))
             if self.suffices(results[-1]) or stuck or self.out_of_time():

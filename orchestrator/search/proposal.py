@@ -16,6 +16,8 @@ class Proposal:
     ) -> None:
         """There are `offers` only where engines can run. `start` is `plain` within FP16's range."""
         self._emulated, self._offers, self._plain, self._start, self._fp32 = emulated, offers, plain, start, fp32
+        self._confirm = offers is None or emulated.evaluator.slow_builds
+        """A quickly built engine runs all samples sooner than the CPU does."""
         self._checked: Outcome | None = None
         self._solved: Outcome | None = None
         self.predicted_floor = self.emulated_floor = 0.0
@@ -57,7 +59,7 @@ class Proposal:
         self.predicted_floor = emulated.margin.floor
         if solved.passed and not emulated.space.lowers(solved.candidate):  # Only FP32 leaves the room, so do without.
             emulated.margin.floor = 1.0
-            solved = emulated.solve(self._start)
+            solved = emulated.solve(self._start, confirm=self._confirm)
         if solved.passed and emulated.space.lowers(solved.candidate) and self.verdict_agrees(solved):
             return solved
         if emulated.budget.cut_short and self._offers:
@@ -83,4 +85,4 @@ class Proposal:
             lower = emulated.screen(exact.plus(self._fp32.raised).named(f"FP32, {exact.label}"))
             if floor.ratio**2 - lower.ratio**2 > notable**2:
                 start, floor, emulated.margin.floor = exact, lower, lower.ratio
-        return emulated.solve(start) if floor.passed else floor
+        return emulated.solve(start, confirm=self._confirm) if floor.passed else floor

@@ -8,6 +8,7 @@ from orchestrator.accuracy.spread import pooled
 from orchestrator.core.errors import EngineError
 from orchestrator.core.findings import Finding
 from orchestrator.core.measurements import Comparison, Timing
+from orchestrator.engine.machine import passes_at_once
 from orchestrator.graph.emulation.session import CPU, CUDA, CannotRunError, cuda_loads
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.cut_outs import time_cut_outs
@@ -46,7 +47,9 @@ class StageEvaluator:
         """Of the candidates whose engines failed."""
         self.findings: list[Finding] = []
         self._provider = CUDA if context.setup.host.device and cuda_loads() else CPU
-        self._tracer = Tracer(self.space, self.samples, self._provider)
+        self._tracer = Tracer(
+            self.space, self.samples, self._provider, passes_at_once() if self._provider == CPU else 1
+        )
         self._built: dict[Candidate, Built] = {}
 
     @property

@@ -1,5 +1,6 @@
 """Says how close a passing plan came to its limits, or why a plan missed."""
 
+from functools import partial
 from typing import Any
 
 from orchestrator.accuracy.gate import error_ratio, judged_checks
@@ -10,6 +11,7 @@ from orchestrator.core.report import Diagnosis
 from orchestrator.pipeline.context import Context
 from orchestrator.pipeline.evidence import Measured
 from orchestrator.pipeline.inputs import Role
+from orchestrator.pipeline.parallel import passes_side_by_side
 from orchestrator.pipeline.plans import Graph
 from orchestrator.pipeline.stages import diagnose as diagnosing
 from orchestrator.pipeline.stages import headroom as room
@@ -28,7 +30,10 @@ def headroom(context: Context, found: LockedPlan, graph: Graph) -> room.Result:
         return room.Result()
     plans, rewrites = context.plans, found.sites()
     roles: dict[str, Role] = {"ranges": "calibration", "validation ranges": "validation"}
-    ranges = {name: plans.ranges(context.inputs.samples(role), rewrites) for name, role in roles.items()}
+    sets = [context.inputs.samples(role) for role in roles.values()]
+    jobs = [partial(plans.ranges, samples, rewrites) for samples in sets]
+    measured = passes_side_by_side(context.scheduler.workspace, jobs, sum(len(samples.labels) for samples in sets))
+    ranges = dict(zip(roles, measured, strict=True))
     task = room.task(plans.space(rewrites).plus(ranges), graph.input("plan.json"))
     return context.scheduler.run(task, "headroom").result
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import TypeVar
 
+from orchestrator.engine.machine import passes_at_once
 from orchestrator.pipeline.scheduler import Workspace
 
 _T = TypeVar("_T")
@@ -38,3 +39,8 @@ def in_parallel(workspace: Workspace, jobs: Sequence[Callable[[], _T]], most: in
             raise
         finally:
             workspace.progress = show
+
+
+def passes_side_by_side(workspace: Workspace, jobs: Sequence[Callable[[], _T]], samples: int) -> list[_T]:
+    """Jobs that run a model on so many samples in all. Each alone fills the machine, unless the samples are few."""
+    return in_parallel(workspace, jobs, len(jobs) if samples <= passes_at_once() else 1)

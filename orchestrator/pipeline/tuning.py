@@ -1,7 +1,9 @@
 """`precision.auto`: takes the plan from the lock file, or searches and writes it there."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from orchestrator.core.errors import InputError
@@ -11,9 +13,11 @@ from orchestrator.core.report import Candidate
 from orchestrator.pipeline.cache.files import digest_json
 from orchestrator.pipeline.cache.store import Entry
 from orchestrator.pipeline.context import Context
+from orchestrator.pipeline.parallel import passes_side_by_side
 from orchestrator.pipeline.scheduler import Done, Pending
 from orchestrator.pipeline.stages import search
 from orchestrator.pipeline.stages.handles import Expected, files_of
+from orchestrator.pipeline.task import Input
 from orchestrator.recipe.lock import SHAPES, LockedPlan, LockEntry, lock_path, read_lock, write_entry
 from orchestrator.recipe.textfile import display
 
@@ -114,7 +118,9 @@ class Tuner:
     def _search(self, last: LockedPlan | None, force: bool) -> Done[search.Result]:
         context, recipe, runner = self._context, self._context.recipe, self._context.setup.runner
         samples, asked = self._inputs.samples("calibration"), context.plans.asked.plan
-        reference = context.outputs.reference(samples)
+        jobs: list[Callable[[], Input | None]] = [partial(context.outputs.reference, samples)]
+        jobs.append(partial(context.plans.ranges, samples, asked.sites()))
+        reference, _ = passes_side_by_side(self._scheduler.workspace, jobs, len(jobs) * len(samples.labels))
         if reference is None:
             message = "The search compares with the FP32 engine (`reference.engine`), and no engine can run here."
             raise InputError(message, "Search on a machine with a GPU, and commit the lock file.", code="stale-lock")

@@ -18,7 +18,7 @@ from orchestrator.graph.emulation.kernels import LOST, prediction_graph
 from orchestrator.graph.emulation.probes import Glimpse, glimpse
 from orchestrator.graph.emulation.products import on_tensor_cores
 from orchestrator.graph.emulation.rounding import emulation_graph
-from orchestrator.graph.emulation.session import CPU, open_session
+from orchestrator.graph.emulation.session import CPU, in_batches, open_session
 from orchestrator.graph.ops import HEAVY
 from orchestrator.graph.values import name_of, op_of
 from orchestrator.recipe.acceptance import OutputGate
@@ -66,7 +66,10 @@ class JudgedSamples:
     def stepped(self) -> bool:
         return bool(Roller(self.samples, dict).links)
 
-    def outputs(self, run: Callable[[Tensors], Tensors], indices: Iterable[int]) -> Iterator[Tensors]:
+    def outputs(self, run: Callable[[Tensors], Tensors], indices: Iterable[int], at_once: int = 1) -> Iterator[Tensors]:
+        return self._rolled(run, indices) if self.stepped else in_batches(run, map(self.feed, indices), at_once)
+
+    def _rolled(self, run: Callable[[Tensors], Tensors], indices: Iterable[int]) -> Iterator[Tensors]:
         """A step is reached through those before it, since the error that builds up in the state is part of its own."""
         roller, done = Roller(self.samples, run), -1
         for index in indices:
@@ -119,15 +122,15 @@ class Traced(Record):
 
 
 class Tracer:
-    def __init__(self, space: PlanSpace, samples: JudgedSamples, provider: str = CPU) -> None:
-        self.space, self._samples, self._provider = space, samples, provider
+    def __init__(self, space: PlanSpace, samples: JudgedSamples, provider: str = CPU, at_once: int = 1) -> None:
+        self.space, self._samples, self._provider, self._at_once = space, samples, provider, at_once
         self._exact: dict[int, dict[str, Glimpse]] = {}
 
     def screen(self, candidate: Candidate, indices: Sequence[int], prediction: Prediction | None = None) -> Comparison:
         """With `prediction`, it predicts the engine."""
         model = prediction_graph(self.space.typed(self.space.plan(candidate), candidate), prediction)
         with open_session(model, "the emulated model", self._provider) as session:
-            return self._samples.mark(indices, self._samples.outputs(session.run, indices))
+            return self._samples.mark(indices, self._samples.outputs(session.run, indices, self._at_once))
 
     def trace(self, candidate: Candidate, index: int, prediction: Prediction | None = None) -> Traced:
         units, plan, feed = self.space.units, self.space.plan(candidate), self._samples.feed(index)

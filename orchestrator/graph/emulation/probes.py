@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from orchestrator.core.record import Progress, silent
 from orchestrator.graph.emulation.ranges import Extreme, Ranges
-from orchestrator.graph.emulation.session import CPU, open_session
+from orchestrator.graph.emulation.session import CPU, in_batches, open_session
 from orchestrator.graph.onnx_api import opset_of, upgraded
 from orchestrator.graph.ops import RESHAPERS
 from orchestrator.graph.values import Editor, name_of, op_of, subgraphs
@@ -41,7 +41,7 @@ def measure_ranges(
     progress: Progress = silent,
     at_once: int = 1,
 ) -> Ranges:
-    """Consume an FP32 model. `samples` pairs labels with inputs. Each reduction keeps only one core busy."""
+    """Consume an FP32 model. `samples` pairs labels with inputs."""
     probes = _Probes(model)
     taps: dict[tuple[str, str], str] = {}
     for name, value in (probes.values | probes.inner_values()).items():
@@ -52,7 +52,7 @@ def measure_ranges(
             taps["least", name] = probes.least(value)
     found: dict[str, dict[str, Extreme]] = {"high": {}, "low": {}, "least": {}}
     with open_session(probes.model, "the model") as session:
-        for label, results in session.run_all(samples, at_once):
+        for label, results in in_batches(lambda sample: (sample[0], session.run(sample[1])), samples, at_once):
             progress(label)
             for (kind, name), output in taps.items():
                 number, known = float(results[output]), found[kind].get(name)

@@ -1,12 +1,13 @@
 """Runs graphs on ONNX Runtime."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from itertools import islice
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -18,6 +19,8 @@ from orchestrator.samples.store import Array, Tensors
 
 CPU = "CPUExecutionProvider"
 CUDA = "CUDAExecutionProvider"
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 
 class CannotRunError(InputError):
@@ -35,6 +38,8 @@ class Session:
         # The default order leaves reductions for last, and so keeps every tensor that one of them reads.
         options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
         options.enable_mem_pattern = False  # it would double the arena on the second run
+        # The arena reuses memory anyway, and in release 1.30 planning for it takes time quadratic in the nodes.
+        options.enable_mem_reuse = False
         options.log_severity_level = 4
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         providers = [(CUDA, {"use_tf32": "0"}), CPU] if provider == CUDA else [CPU]
@@ -52,14 +57,6 @@ class Session:
             }
             # The results point into the session's arena, and would keep all of it alive.
             return dict(zip(self._outputs, map(np.array, self._session.run(None, inputs)), strict=True))
-
-    def run_all(self, samples: Iterable[tuple[str, Tensors]], at_once: int) -> Iterator[tuple[str, Tensors]]:
-        """Each label with its results, in order."""
-        pending = iter(samples)
-        with ThreadPoolExecutor(at_once) as pool:
-            while batch := list(islice(pending, at_once)):
-                labels, feeds = zip(*batch, strict=True)
-                yield from zip(labels, (pool.map if at_once > 1 else map)(self.run, feeds), strict=True)
 
     def close(self) -> None:
         del self._session
@@ -81,6 +78,14 @@ def open_session(model: ir.Model, label: str, provider: str = CPU) -> Iterator[S
             yield session
         finally:
             session.close()
+
+
+def in_batches(run: Callable[[_Item], _Result], items: Iterable[_Item], at_once: int) -> Iterator[_Result]:
+    """Like `map`, for passes over a model. Many of its nodes keep only one core busy."""
+    pending = iter(items)
+    with ThreadPoolExecutor(at_once) as pool:
+        while batch := list(islice(pending, at_once)):
+            yield from (pool.map if len(batch) > 1 else map)(run, batch)
 
 
 def loads(path: Path) -> bool:

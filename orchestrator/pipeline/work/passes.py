@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from orchestrator.graph.emulation.session import CannotRunError, Session
+from orchestrator.engine.machine import passes_at_once
+from orchestrator.graph.emulation.session import CannotRunError, Session, in_batches
 from orchestrator.pipeline.task import Job
 from orchestrator.samples.steps import Roller
 from orchestrator.samples.store import Tensors, read_folder
@@ -12,9 +13,14 @@ from orchestrator.samples.store import Tensors, read_folder
 def outputs_of(session: Session, job: Job[Any]) -> Iterator[Tensors]:
     """For the job's file `samples`, which its hint `labels` names."""
     labels, roller = job.hints["labels"], Roller(job.files["samples"], session.run)
-    for index, feed in enumerate(read_folder(job.files["samples"])):
-        job.progress(f"sample {index + 1} of {len(labels)}")
+
+    def run(sample: tuple[int, Tensors]) -> Tensors:
         try:
-            yield roller.step(index, feed)
+            return roller.step(*sample)
         except CannotRunError as error:
-            raise CannotRunError(f"{error.message} (on {labels[index]})") from None
+            raise CannotRunError(f"{error.message} (on {labels[sample[0]]})") from None
+
+    outputs = in_batches(run, enumerate(read_folder(job.files["samples"])), 1 if roller.links else passes_at_once())
+    for number, each in enumerate(outputs, 1):
+        job.progress(f"sample {number} of {len(labels)}")
+        yield each

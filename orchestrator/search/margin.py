@@ -5,6 +5,16 @@ from dataclasses import dataclass
 
 from orchestrator.search.candidate import Outcome
 
+_LEAST_PRICE, _PRICE_POWER = 1.03, 0.2
+
+
+def fair_price(spread: float) -> float:
+    """How much slower an engine with more room may be.
+
+    No margin foresees a rare input, and such inputs are the likelier the more the known samples differ.
+    """
+    return max(_LEAST_PRICE, math.pow(spread, _PRICE_POWER))
+
 
 @dataclass
 class Margin:

@@ -6,6 +6,7 @@ from itertools import islice
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
 from orchestrator.search.in_emulation import EmulatedSearch
+from orchestrator.search.margin import fair_price
 from orchestrator.search.offers import Offers
 from orchestrator.search.variations import with_a_stretch_lowered, with_light_nodes_raised
 
@@ -17,7 +18,7 @@ _NEAR = 1.25
 """A plan that misses by less is worth mending, if the one that passes is slower by `_CLIFF`."""
 _CLIFF = 1.15
 _COMFORTABLE = 0.9
-_FAIR_PRICE, _MUCH_SAFER = 1.03, 0.85
+_MUCH_SAFER = 0.85
 SPARE = "room for other inputs, at next to no cost"
 _UNFORESEEN = "the engine lost more precision than was predicted"
 
@@ -108,11 +109,8 @@ class EngineSearch:
         best = min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)), default=None)
         if best is None or len(passing) == 1 or not self._margin.held_out:
             return best
-        # No margin foresees a rare input, so room that is nearly free is taken.
-        timings = self._engines.time(passing)
-        safest = min(
-            (one for one in passing if timings.gain(best, one) <= _FAIR_PRICE), key=lambda one: outcomes[one].ratio
-        )
+        timings, price = self._engines.time(passing), fair_price(max(outcomes[one].spread for one in passing))
+        safest = min((one for one in passing if timings.gain(best, one) <= price), key=lambda one: outcomes[one].ratio)
         return safest if outcomes[safest].ratio < _MUCH_SAFER * outcomes[best].ratio else best
 
     def _hopeless(self) -> bool:

@@ -58,9 +58,13 @@ def test_a_margin_that_only_fp32_could_leave_is_given_up_with_a_warning(tmp_path
     assert (found.best.candidate, [each.code for each in found.findings]) == (Candidate(), ["thin-margin"])
 
 
-@pytest.mark.parametrize(("price", "more"), [(1.02, True), (1.2, False)])
-def test_room_is_taken_where_it_is_nearly_free(tmp_path, price, more):
-    script = Script(rounding(1.5), held_out=True, ms=lambda one: price if "node_a" in one.raised else 1)
+@pytest.mark.parametrize(
+    ("other", "price", "more"), [(1, 1.02, True), (1, 1.06, False), (0.5, 1.06, True), (0.5, 1.1, False)]
+)
+def test_room_may_cost_the_more_the_more_the_samples_differ(tmp_path, other, price, more):
+    script = Script(
+        rounding(1.2), others=(other,), held_out=True, ms=lambda one: price if "node_a" in one.raised else 1
+    )
     assert ("node_a" in script.search(tmp_path, rewrites=()).best.candidate.raised) == more
 
 

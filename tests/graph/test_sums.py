@@ -91,6 +91,21 @@ def test_the_predicted_error_is_that_of_summing_step_by_step(tmp_path, seed):
     assert predicted == pytest.approx(rms(stepwise(feed["x"], feed["z"]) - exact), rel=0.2)
 
 
+@pytest.mark.parametrize("depth", [100, 1536])
+@pytest.mark.parametrize("reach", [1, 5, 30, 1e4])
+def test_a_weighted_mean_loses_only_in_the_steps_that_have_weight(tmp_path, depth, reach):
+    model = parse("(float[n,k] x, float[k,2] z) => (float[n,2] y) { w = Softmax(x)  y = MatMul(w, z) }")
+    rng = np.random.default_rng(0)
+    scores = -np.abs(np.arange(depth) - rng.uniform(0, depth, (800, 1))) / reach
+    feed = {"x": scores.astype(np.float16), "z": rng.uniform(20, 60, (depth, 2)).astype(np.float16)}
+    weights = np.exp(feed["x"].astype(np.float64))
+    weights /= weights.sum(axis=1, keepdims=True)
+    space = space_of(model, tmp_path, [Selection("the Softmax", "fp32", ["node_w"])])
+    with open_session(prediction_graph(space.typed(space.plan(Candidate()), Candidate()), PREDICTION), "it") as session:
+        predicted = np.abs(session.run(feed)["y"] - weights @ feed["z"]).mean()
+    assert predicted == pytest.approx(np.abs(stepwise(weights, feed["z"]) - weights @ feed["z"]).mean(), rel=0.35)
+
+
 @pytest.mark.parametrize(
     ("data", "weights", "more", "measured"),
     [
@@ -141,6 +156,10 @@ def test_fp32_products_round_their_operands_where_the_target_has_tf32(tmp_path, 
         "(float[1,24,9] x, float[4,24,3] z) => (float[1,4,7] y) { y = Conv(x, z) }",
         "(float[3,40] x, float[40,5] z, float[3,1] b) => (float[3,5] y) { y = Gemm(x, z, b) }",
         "(float[3,40] x) => (float[3,40] y) { y = Softmax<axis = 0>(x) }",
+        *(
+            f"(float[{x}] x, float[{z}] z) => (float[{y}] y) {{ w = Softmax<axis = -1>(x)  y = MatMul(w, z) }}"
+            for x, z, y in [("2,0,40", "40,2", "2,0,2"), ("3,40", "40", "3"), ("3,7", "5,7,2", "5,3,2")]
+        ),
         """(float[3,40] x, float[40,40] z) => (float[3,40] y) { top = ReduceMax<keepdims = 0>(x)  on = Equal(top, top)
             y = If(on) <then_branch = a () => (float[3,40] p) { p = MatMul(x, z) },
                         else_branch = b () => (float[3,40] q) { q = Neg(x) }> }""",

@@ -31,6 +31,7 @@ _FLOAT, _HALF, _INT = ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.INT64
 _LEAST_OPSET, _AXES_AS_INPUT_OPSET = 13, 18
 _SPLIT_DEPTH, _SPLIT_RESULTS, _SPLIT_STEPS = 2048, 16384, 36
 """A deep product with few results is summed in pieces, to fill the GPU."""
+_USUAL_ROUNDING = 2**-12  # of a value
 _TO_TF32 = 2**13 + 1  # Veltkamp's factor, which takes 13 bits off
 
 
@@ -135,8 +136,19 @@ class _Losses:
         deep = self._op("GreaterOrEqual", terms, self._number(_SPLIT_DEPTH), dtype=ir.DataType.BOOL)
         few = self._op("LessOrEqual", self._size(node.outputs[0]), self._number(_SPLIT_RESULTS), dtype=ir.DataType.BOOL)
         steps = self._op("Where", self._op("And", deep, few), self._number(_SPLIT_STEPS), steps, dtype=_FLOAT)
+        if factors.weighted:
+            steps = self._op("Min", steps, self._steps_with_weight(left, depth))
         one_row = self._op("Equal", self._size(left), terms, dtype=ir.DataType.BOOL)  # It uses no tensor cores.
         return half, self._op("Where", one_row, self._number(1), steps, dtype=_FLOAT)
+
+    def _steps_with_weight(self, weights: ir.Value, depth: ir.Value) -> ir.Value:
+        """For each row. A step that adds nothing rounds nothing, and one that adds little loses no more than that."""
+        starts = self._op("Range", self._scalar(0), self._op("Squeeze", depth), self._scalar(TERMS_A_STEP))
+        places = self._op("Add", self._op("Unsqueeze", starts, self._ints(1)), self._ints(*range(TERMS_A_STEP)))
+        by_step = self._op("Gather", weights, self._op("Min", places, self._op("Sub", depth, self._ints(1))), axis=-1)
+        added = self._op("ReduceSum", by_step, self._ints(-1), keepdims=0)
+        counted = self._op("Min", self._op("Div", added, self._number(_USUAL_ROUNDING)), self._number(1))
+        return self._op("ReduceSum", counted, self._ints(-1))
 
     def _half_convolution(self, node: ir.Node, first_half: NDArray[Any]) -> ir.Value:
         data, weights = inputs_of(node)[:2]
@@ -179,6 +191,9 @@ class _Losses:
         if number not in self._constants:
             self._constants[number] = self._editor.constant("number", np.array(number, np.float32))
         return self._constants[number]
+
+    def _scalar(self, number: int) -> ir.Value:
+        return self._op("Squeeze", self._ints(number))
 
     def _ints(self, *numbers: int) -> ir.Value:
         if numbers not in self._constants:

@@ -8,7 +8,9 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from orchestrator.graph.values import inputs_of, op_of
+from orchestrator.graph.blocks.attention import match_attention
+from orchestrator.graph.ops import RESHAPERS
+from orchestrator.graph.values import behind, inputs_of, op_of
 
 TERMS_A_STEP = 16
 _FEW = 4
@@ -23,6 +25,8 @@ class Factors(NamedTuple):
 
     left: int
     right: int | None
+    weighted: bool = False
+    """The left operand is a Softmax's, so most terms may be too small to move the sum."""
 
 
 class Filter(NamedTuple):
@@ -59,7 +63,7 @@ def may_fuse(attention: Sequence[ir.Node]) -> bool:
 
 def factors_of(node: ir.Node) -> Factors | None:
     if op_of(node) == "MatMul":
-        return Factors(-1, None)
+        return Factors(-1, None, _averages(node))
     if op_of(node) == "Gemm":
         return Factors(1 - node.attributes.get_int("transA", 0), node.attributes.get_int("transB", 0))
     if op_of(node) != "Einsum" or len(node.inputs) != 2:
@@ -68,6 +72,15 @@ def factors_of(node: ir.Node) -> Factors | None:
     left, right = (term.replace("...", ".") for term in operands.split(","))
     summed = [one for one in left if one not in f"{result}." and left.count(one) == right.count(one) == 1]
     return Factors(_axis(left, summed[0]), _axis(right, summed[0])) if summed else None
+
+
+def _averages(node: ir.Node) -> bool:
+    """Outside a fused attention, which also rescales its sums as it goes."""
+    weights, values = inputs_of(node)
+    source = behind(weights, RESHAPERS).producer()
+    if source is None or op_of(source) != "Softmax" or len(values.shape or ()) < 2:
+        return False
+    return not may_fuse(match_attention(source))
 
 
 def _axis(term: str, label: str) -> int:

@@ -7,6 +7,8 @@ every tensor keeps its name.
 import math
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,12 +17,14 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 from onnx.reference import ReferenceEvaluator
 
+from orchestrator.graph.files import load_model
 from orchestrator.graph.onnx_api import ONNX_ERRORS, opset_of
 from orchestrator.graph.ops import QUANTISERS, RANDOM
 from orchestrator.graph.values import constant, has_subgraphs, inputs_of, name_of, op_of
 
 Shapes = Mapping[str, Sequence[int]]
 """By tensor name."""
+_Findings = tuple[list[list[int | str] | None], list[NDArray[Any] | None]]
 
 _MOST_COMPUTED = 1 << 21
 _READ_BY_INFERENCE = 64
@@ -219,16 +223,31 @@ class Analysis:
         return [np.asarray(result) for result in results]
 
 
-def sharpen_shapes(model: ir.Model) -> None:
-    """Write into the model the sizes and contents that hold for every input."""
-    analysis = Analysis(model)
+def sharpen_shapes(model: ir.Model, file: Path | None = None) -> None:
+    """Write into the model the sizes and contents that hold for every input. `file` holds it as it is now."""
+    shapes, contents = _findings_in(file, (stat := file.stat()).st_size, stat.st_mtime_ns) if file else _findings(model)
     model.graph.meta[_DECLARED] = [value.shape for value in _interface(model)]
-    for value in (*_interface(model), *_inner(model)):
-        if (sizes := analysis.symbolic(value)) is not None:
+    for value, sizes in zip((*_interface(model), *_inner(model)), shapes, strict=True):
+        if sizes is not None:
             value.shape = ir.Shape(sizes)
-    for value in _inner(model):
-        if (array := analysis.constant(value)) is not None:
+    for value, array in zip(_inner(model), contents, strict=True):
+        if array is not None:
             value.const_value = ir.Tensor(array, value.dtype)
+
+
+def _findings(model: ir.Model) -> _Findings:
+    analysis, inner = Analysis(model), _inner(model)
+    return list(map(analysis.symbolic, (*_interface(model), *inner))), list(map(analysis.constant, inner))
+
+
+@lru_cache(maxsize=1)
+def _findings_in(file: Path, *_stamp: int) -> _Findings:
+    """Every plan with a rewrite starts from the same file, and these take longer than all the rest of it."""
+    shapes, contents = _findings(load_model(file))
+    for array in contents:
+        if isinstance(array, np.ndarray):
+            array.flags.writeable = False
+    return shapes, contents
 
 
 def forget_findings(model: ir.Model) -> None:

@@ -30,6 +30,15 @@ class Budget:
         if self._reserve:
             self._for_speed = max(int(_SPEED_SHARE * builds), _LEAST_SPEED_BUILDS)
 
+    def can_lend(self, at_once: int) -> bool:
+        """Whether all the builds that are left would fit in one round, and the reserve could stand their loss."""
+        return 1 < self.builds_left - self._reserve <= min(at_once, self._reserve)
+
+    def lend(self, builds: int) -> None:
+        """From the reserve, for engines that may never be asked for."""
+        self.builds_left -= builds
+        self._reserve -= builds
+
     def close_reserve(self) -> None:
         """A plan has passed. However many builds that took, one rewrite can still be tried."""
         self.builds_left = max(self.builds_left - self._reserve, min(self.builds_left, 1))

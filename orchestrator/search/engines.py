@@ -47,6 +47,8 @@ class BuiltEngines:
     def __init__(self, evaluator: Evaluator, samples: JudgedSamples, budget: Budget, progress: Progress) -> None:
         self._evaluator, self._samples, self._budget, self._progress = evaluator, samples, budget, progress
         self.outcomes: dict[Candidate, Outcome] = {}
+        self.ahead: dict[Candidate, Outcome] = {}
+        """Built, but not asked for so far. These decide nothing."""
         self.latencies: dict[Candidate, float | None] = {}
         """The latest of each, to show."""
         self.best_so_far = ""
@@ -68,18 +70,26 @@ class BuiltEngines:
 
         `optional` ones could not become the result, so the budget is not blamed for their lack.
         """
-        pending, made, blamed = self._fresh(candidates), [], set(self._budget.cut_short)
+        pending, made, blamed = self._fresh(candidates), list[Outcome](), set(self._budget.cut_short)
         while pending and (count := self._budget.take_builds(min(len(pending), self._evaluator.parallel_builds))):
             batch, pending = pending[:count], pending[count:]
-            self._progress(f"building {count} of {len(pending) + count} engines{self.best_so_far}")
-            for candidate, run in zip(batch, self._evaluator.run(batch), strict=True):
-                ratio = self._samples.ratio(run.comparison) if run.comparison else math.inf
-                spread = self._samples.spread(run.comparison) if run.comparison else 1.0
-                made.append(Outcome(candidate, ratio, "engine", run.failure, run.kernels, spread))
-                self.outcomes[candidate], self.latencies[candidate] = made[-1], run.latency_ms
+            self._run(batch, len(pending))
+            made += [self.ahead.pop(candidate) for candidate in batch]
+            self.outcomes |= dict(zip(batch, made[-count:], strict=True))
         if optional:
             self._budget.cut_short &= blamed
         return made
+
+    @property
+    def can_build_ahead(self) -> bool:
+        return self._budget.can_lend(self._evaluator.parallel_builds)
+
+    def build_ahead(self, certain: Candidate, likely: Iterable[Candidate]) -> None:
+        """In one round. The `likely` ones count against a thrifty budget only when `build` is asked for them."""
+        if certain not in self.outcomes and self._budget.take_builds(1):
+            self._run(batch := self._fresh([certain, *likely]), 0)
+            self._budget.lend(len(batch) - 1)
+            self.outcomes[certain] = self.ahead.pop(certain)
 
     def judge_cut_outs(self, sites: Sequence[Site]) -> dict[Site, Verdict]:
         """What each rewrite does to its cut-out. These small engines cost the budget time, but no builds."""
@@ -104,6 +114,16 @@ class BuiltEngines:
             self._timed = Timings(dict(zip(rivals, self._evaluator.time(rivals), strict=True)))
             self.latencies |= {candidate: timing.ms for candidate, timing in self._timed.of.items()}
         return self._timed
+
+    def _run(self, wanted: Sequence[Candidate], waiting: int) -> None:
+        if not (batch := [candidate for candidate in wanted if candidate not in self.ahead]):
+            return
+        self._progress(f"building {len(batch)} of {waiting + len(batch)} engines{self.best_so_far}")
+        for candidate, run in zip(batch, self._evaluator.run(batch), strict=True):
+            ratio = self._samples.ratio(run.comparison) if run.comparison else math.inf
+            spread = self._samples.spread(run.comparison) if run.comparison else 1.0
+            self.ahead[candidate] = Outcome(candidate, ratio, "engine", run.failure, run.kernels, spread)
+            self.latencies[candidate] = run.latency_ms
 
     def _fresh(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         return [each for each in dict.fromkeys(candidates) if each not in self.outcomes]

@@ -41,6 +41,8 @@ class Search:
         self._start = self._space.protected(plain)
         self._engines = BuiltEngines(emulated.evaluator, emulated.samples.apart(), self._budget, emulated.progress)
         self._on_engines = EngineSearch(emulated, self._engines, offers, self._start)
+        leads = Leads(offers, self._engines)
+        self._speed = SpeedSearch(self._engines, offers, leads, self._on_engines.fp32, self._margin)
         self._has_gpu = bool(emulated.evaluator.parallel_builds and self._budget.builds_left)
         self._proposal = Proposal(
             emulated, offers if self._has_gpu else None, plain, self._start, self._on_engines.fp32
@@ -53,8 +55,7 @@ class Search:
         last = last if last and last.raised else None
         # Where builds are quick and nothing comes near overflow, emulation would only delay the engine's verdict.
         if self._has_gpu and not self._engines.slow_builds and self._start == self._plain:
-            build, begin = partial(self._engines.build, [self._plain]), partial(self._begin, solve=last is None)
-            self._emulated.evaluator.side_by_side(build, begin)
+            self._emulated.evaluator.side_by_side(self._build_plain, partial(self._begin, solve=last is None))
             if (outcome := self._engines.outcomes.get(self._plain)) and self._margin.holds(outcome):
                 return self._faster(outcome)
         try:
@@ -63,6 +64,11 @@ class Search:
             if found := self._passed_plain():
                 return found
             raise
+
+    def _build_plain(self) -> None:
+        self._engines.build([self._plain])
+        for name in self._offers.names:  # These are needed later, and now emulation mostly waits for ONNX Runtime.
+            self._offers.sites(name)
 
     def _begin(self, *, solve: bool) -> None:
         """While the plain engine is built. It goes on only if a first look shows that this engine will not do."""
@@ -115,7 +121,7 @@ class Search:
 
     def _by_engines(self, solved: Outcome) -> Found:
         self._emulated.evaluator.predicts = True  # What an engine lacks is traced with its sums.
-        if best := self._on_engines.run(solved.candidate.named("by sensitivity")):
+        if best := self._on_engines.run(solved.candidate.named("by sensitivity"), self._build_ahead):
             return self._faster(best)
         if miss := self._on_engines.fp32_miss():
             return self._give_up("fp32-misses", _even_fp32(miss.ratio, "on an engine, where FP32 products use TF32"))
@@ -123,11 +129,14 @@ class Search:
             return self._found(whole)
         return self._give_up("no-plan")
 
+    def _build_ahead(self, lead: Candidate) -> None:
+        """A large model's rounds are long, so the first for speed does not wait until `lead` has passed."""
+        if self._engines.can_build_ahead and self._engines.ran(self._plain):
+            self._engines.build_ahead(lead, self._speed.first_round(lead, self._engines.outcomes[self._plain]))
+
     def _faster(self, passing: Outcome) -> Found:
         self._budget.close_reserve()
-        leads = Leads(self._offers, self._engines)
-        speed = SpeedSearch(self._engines, self._offers, leads, self._on_engines.fp32, self._margin)
-        fastest = speed.run(passing.candidate, self._goal)
+        fastest = self._speed.run(passing.candidate, self._goal)
         notes, found = self._against_fp32(fastest.candidate), self._found(self._engines.outcomes[fastest.candidate])
         return replace(found, gains=fastest.gains, speedup=fastest.speedup, findings=found.findings + notes)
 
@@ -177,7 +186,7 @@ class Search:
                 chosen=one is best,
                 failure=one.failure,
             )
-            for one in (*emulated.values(), *self._engines.outcomes.values())
+            for one in (*emulated.values(), *self._engines.outcomes.values(), *self._engines.ahead.values())
         ]
 
 

@@ -1,6 +1,6 @@
 """The search for accuracy on engines: correct the predicted plan by what its engine shows, and take the fastest."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 
 from orchestrator.search.candidate import Candidate, Outcome
@@ -30,14 +30,19 @@ class EngineSearch:
         self._space, self._units, self._margin = emulated.space, emulated.space.units, emulated.margin
         self.fp32 = start.plus(self._units.everything()).named("everything in FP32")
 
-    def run(self, lead: Candidate) -> Outcome | None:
-        """`lead` is predicted to pass. Rivals are built beside it as far as the budget leaves room."""
+    def run(self, lead: Candidate, unrivalled: Callable[[Candidate], None]) -> Outcome | None:
+        """`lead` is predicted to pass. Rivals are built beside it as far as the budget leaves room.
+
+        Where it leaves none, `unrivalled` hears of that before `lead` is built.
+        """
         rivals = [lead, self.fp32, self._offers.with_more_accuracy(lead), *self._bolder(lead)]
         rivals.append(self._start.named("ranges only"))
         if len(self._beside_speed(rivals)) == len(rivals):  # Fewer Casts can make a more precise plan the faster one.
             further = self._emulated.beyond(lead, _STEPS[1:2]) or [lead]
             rivals.append(self._emulated.with_cheap_sums(further[0], SPARE).named("with more to spare"))
-        self._engines.build(self._beside_speed(rivals) or [lead])
+        if len(first := self._beside_speed(rivals) or [lead]) == 1:
+            unrivalled(lead)
+        self._engines.build(first)
         for _ in range(_CORRECTIONS):
             if self._safe() or not self._correct():
                 break

@@ -50,7 +50,7 @@ class PlanSpace:
         self.rewrites = in_phase(rewrites or {}, "prepared")
         self._others: dict[Candidate, PlanSpace] = {Candidate(rewrites=self.rewrites): self}
         model = load_model(prepared)
-        self.applied = apply_rewrites(model, self.rewrites, "prepared")
+        self.applied = apply_rewrites(model, self.rewrites, "prepared", prepared)
         self._added: dict[str, list[str]] = defaultdict(list)
         for node in model.graph:
             if (origin := node.metadata_props.get(ORIGIN, node.name)) != node.name and not moves_only(node):
@@ -77,7 +77,7 @@ class PlanSpace:
 
     @cached_property
     def sharpened(self) -> ir.Model:
-        sharpen_shapes(model := self.model())
+        sharpen_shapes(model := self.model(), None if self.rewrites else self.prepared)
         return model
 
     def plan(self, candidate: Candidate) -> Plan:

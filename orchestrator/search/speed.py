@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
-from orchestrator.search.candidate import Candidate
+from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines, Timings
 from orchestrator.search.leads import Leads, Sites
 from orchestrator.search.margin import Margin
@@ -38,11 +38,17 @@ class SpeedSearch:
         self._seen: dict[str, list[bool]] = defaultdict(list)
         """For each rewrite, whether it paid, each time that a plan was timed with and without it."""
         self._gains: dict[str, float] = {}
+        self._foreseen: dict[Candidate, tuple[Sites, Sites]] = {}
+
+    def first_round(self, start: Candidate, like: Outcome) -> list[Candidate]:
+        """What `run` will build first, should `start` pass. `like` lends it a profile."""
+        likely, _ = self._foreseen[start] = self._leads.find(replace(like, candidate=start))
+        return self._family(self._adding(start, self._affordable(start, likely), likely))
 
     def run(self, start: Candidate, goal: Goal) -> Fastest:
         """`start` has passed on an engine. Long shots are tried only while the goal is missed."""
         self._start_ratio = self._engines.outcomes[start].ratio
-        likely, long_shots = self._leads.find(self._engines.outcomes[start])
+        likely, long_shots = self._foreseen.get(start) or self._leads.find(self._engines.outcomes[start])
         best = self._improve(Fastest(start), likely)
         if long_shots and self._misses(best.candidate, goal):
             best = self._improve(best, long_shots)
@@ -52,10 +58,7 @@ class SpeedSearch:
         return self._against_plain(best)
 
     def _improve(self, best: Fastest, fresh: Sites) -> Fastest:
-        """With as many at once as the budget can judge, the most hopeful first."""
-        start, names = best.candidate, list(fresh)
-        while names and not self._engines.affords(self._family(self._adding(start, names, fresh))):
-            names.pop()
+        names = self._affordable(start := best.candidate, fresh)
         best = self._settle(best, full := self._adding(start, names, fresh))
         if len(names) > 2 and not any(map(self._ok, self._family(full))):
             # At least two of them spoil the engine, so leaving out one has shown nothing.
@@ -64,6 +67,13 @@ class SpeedSearch:
             best = self._settle(best, self._adding(start, [name for name in names if self._ok(singles[name])], fresh))
         rest = {name: sites for name, sites in fresh.items() if name not in names}
         return self._improve(best, rest) if names and rest else best
+
+    def _affordable(self, start: Candidate, fresh: Sites) -> list[str]:
+        """As many at once as the budget can judge, the most hopeful first."""
+        names = list(fresh)
+        while names and not self._engines.affords([start, *self._family(self._adding(start, names, fresh))]):
+            names.pop()
+        return names
 
     def _settle(self, best: Fastest, favourite: Candidate) -> Fastest:
         """Move on from `favourite` until a plan is reached in which every rewrite has been seen to pay."""

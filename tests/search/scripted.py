@@ -58,6 +58,7 @@ class Script:
     worth: int | None = None
     predicts: bool = True
     now: float = 0
+    rounds: int = 0
     cut: list = field(default_factory=list)
     built: list = field(default_factory=list)
     timed: list = field(default_factory=list)
@@ -91,6 +92,7 @@ class Script:
     def run(self, candidates):
         self.now += self.build_seconds
         self.built += candidates
+        self.rounds += 1
         errors = [(self.engine or self.emulated)(one) for one in candidates]
         return [
             EngineRun(failure=error)

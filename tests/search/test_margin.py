@@ -96,6 +96,30 @@ def test_a_large_model_gets_six_builds_and_still_its_rewrites(tmp_path):
     assert len(script.built) <= 6
 
 
+@pytest.mark.parametrize("lead_misses", [False, True])
+def test_its_rewrites_are_built_in_the_same_round_as_its_plan_where_there_are_cores(tmp_path, lead_misses):
+    def engine(one):
+        return rounding(1.6)(one) + (lead_misses and "node_a" not in one.raised) / 2
+
+    scripts = [
+        Script(rounding(1.6), engine, lambda one: 1 - 0.1 * len(one.rewrites), worth=6, parallel_builds=count)
+        for count in (4, 8)
+    ]
+    narrow, wide = (script.search(tmp_path, builds=24) for script in scripts)
+    assert (wide.best.candidate, wide.gains) == (narrow.best.candidate, narrow.gains) and wide.gains
+    assert sum(each.evidence == "engine" for each in wide.tried) == len(scripts[1].built)
+    if lead_misses:
+        assert len(scripts[1].built) > len(scripts[0].built)
+    else:
+        assert (set(scripts[1].built), scripts[1].rounds, scripts[0].rounds) == (set(scripts[0].built), 2, 3)
+
+
+@pytest.mark.parametrize("builds", range(1, 14))
+def test_building_ahead_stays_within_the_budget(tmp_path, builds):
+    script = Script(rounding(1.6), lambda one: 3, worth=6, parallel_builds=8)
+    assert not script.search(tmp_path, builds=builds).best.passed and len(script.built) <= builds
+
+
 def test_it_gets_more_while_no_plan_passes(tmp_path):
     script = Script(rounding(1.6), lambda one: 0.5 if "node_y" in one.raised else 3, worth=2)
     assert script.search(tmp_path, builds=24).best.passed and len(script.built) > 2

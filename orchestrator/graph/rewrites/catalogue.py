@@ -57,15 +57,20 @@ Rewrites = Mapping[str, Sequence[str]]
 EVERY_SITE = "*"
 
 
-def apply_rewrites(model: ir.Model, chosen: Rewrites, phase: str) -> dict[str, list[str]]:
-    """Returns the sites that were rewritten. One that an earlier rewrite has taken away is not among them."""
+def apply_rewrites(model: ir.Model, chosen: Rewrites, phase: str, file: Path | None = None) -> dict[str, list[str]]:
+    """Returns the sites that were rewritten. One that an earlier rewrite has taken away is not among them.
+
+    `file` is where the model has just been loaded from.
+    """
     done, sharpened = {}, False
     for name, rewrite in CATALOGUE.items():
         if rewrite.phase != phase or not (wanted := set(chosen.get(name, ()))):
             continue
-        if rewrite.needs_shapes != sharpened:  # Rewrites keep what is known of the tensors that they compute anew.
-            (forget_findings if sharpened else sharpen_shapes)(model)
-            sharpened = not sharpened
+        if rewrite.needs_shapes and not sharpened:  # Rewrites keep what is known of the tensors that they compute anew.
+            sharpen_shapes(model, file)
+        elif sharpened and not rewrite.needs_shapes:
+            forget_findings(model)
+        sharpened, file = rewrite.needs_shapes, None
         if sites := [node for node in rewrite.sites(model) if node.name in wanted or EVERY_SITE in wanted]:
             done[name] = [str(node.name) for node in sites]
             rewrite.apply(model, sites)
@@ -76,7 +81,7 @@ def apply_rewrites(model: ir.Model, chosen: Rewrites, phase: str) -> dict[str, l
 
 def load_rewritten(prepared: Path, chosen: Rewrites) -> ir.Model:
     """The model as it is planned."""
-    apply_rewrites(model := load_model(prepared), chosen, "prepared")
+    apply_rewrites(model := load_model(prepared), chosen, "prepared", prepared)
     return model
 
 

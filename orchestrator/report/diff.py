@@ -91,7 +91,7 @@ def load_report(path: Path) -> Report:
 def diff_reports(a: Report, b: Report, accuracy_margin: float, latency_margin: float) -> Diff:
     """`a` is the baseline. Margins are shares: 0.1 lets an error or a time grow by a tenth."""
     unlike_timing = _unlike_timing(a, b)
-    accuracy = [*_accuracy(a, b, accuracy_margin), *_scores(a, b, accuracy_margin)]
+    accuracy = [*_accuracy(a, b, accuracy_margin), *_predicted(a, b), *_scores(a, b, accuracy_margin)]
     latency = list(_latency(a, b, latency_margin, comparable=unlike_timing is None))
     checks = _changes(*({check.name: check.status for check in report.checks} for report in (a, b)))
     regressions = [
@@ -144,6 +144,13 @@ def _accuracy(a: Report, b: Report, margin: float) -> Iterator[Figure]:
                 figure = _figure(name, before.get(metric), after.get(metric), bound, margin if judged else None)
                 comparable = a.evidence == b.evidence and output in shared and metric in before and metric in after
                 yield figure if comparable else _incomparable(figure)
+
+
+def _predicted(a: Report, b: Report) -> Iterator[Figure]:
+    """Only listed, since no verdict rests on it. FP32 sums change nothing else that is seen without a GPU."""
+    for output in (name for name in a.predicted if name in b.predicted):
+        before, after = (report.predicted[output].get(_ALWAYS_JUDGED) for report in (a, b))
+        yield _figure(f"predicted.{output}.{_ALWAYS_JUDGED}", before, after, "max", None)
 
 
 def _scores(a: Report, b: Report, margin: float) -> Iterator[Figure]:

@@ -31,6 +31,13 @@ def test_only_growth_past_the_margin_regresses():
     assert regressions(changed(latency_ms=Latency(median=5.3))) == ["latency_ms.median"]
 
 
+def test_a_worse_prediction_is_listed_and_is_no_regression():
+    before, after = (changed(predicted={"flow": {"mean_abs": error}}) for error in (0.01, 0.03))
+    figure = next(each for each in diff_reports(before, after, 0.1, 0.05).accuracy if each.name.startswith("predicted"))
+    assert (figure.name, figure.change, figure.status) == ("predicted.flow.mean_abs", pytest.approx(2), "not-judged")
+    assert regressions(after, before) == regressions(after) == []
+
+
 @pytest.mark.parametrize(
     ("metric", "good", "bad"),
     [("min_cosine", 0.99999, 0.99998), ("min_snr_db", 60, 58), ("min_miou", 1, 0.99), ("own", 5, 4), ("own", 5, None)],

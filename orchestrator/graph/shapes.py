@@ -5,6 +5,7 @@ every tensor keeps its name.
 """
 
 import math
+import threading
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
@@ -40,6 +41,8 @@ _NOT_COMPUTED = RANDOM | QUANTISERS | _SLOW | {"Dropout"}
 _FLATTENED_BEFORE_13 = {"Softmax", "LogSoftmax", "Hardmax"}
 """The reference operators know only the later meaning."""
 _DECLARED = "trt-recipe.declared-shapes"
+_WORTH_REMEMBERING = 500  # nodes
+_ONE_ANALYSIS = threading.Lock()
 
 
 class Analysis:
@@ -225,7 +228,11 @@ class Analysis:
 
 def sharpen_shapes(model: ir.Model, file: Path | None = None) -> None:
     """Write into the model the sizes and contents that hold for every input. `file` holds it as it is now."""
-    shapes, contents = _findings_in(file, (stat := file.stat()).st_size, stat.st_mtime_ns) if file else _findings(model)
+    if file and len(model.graph) >= _WORTH_REMEMBERING:
+        with _ONE_ANALYSIS:
+            shapes, contents = _findings_in(file, (stat := file.stat()).st_size, stat.st_mtime_ns)
+    else:
+        shapes, contents = _findings(model)
     model.graph.meta[_DECLARED] = [value.shape for value in _interface(model)]
     for value, sizes in zip((*_interface(model), *_inner(model)), shapes, strict=True):
         if sizes is not None:

@@ -43,7 +43,7 @@ class StageEvaluator:
         )
         self.predicts = True
         self.usual_shapes = inputs.usual_shapes
-        self.errors: list[EngineError] = []
+        self.errors: dict[Candidate, EngineError] = {}
         """Of the candidates whose engines failed."""
         self.findings: list[Finding] = []
         self._provider = CUDA if context.setup.host.device and cuda_loads() else CPU
@@ -91,7 +91,7 @@ class StageEvaluator:
         jobs = [partial(self._run, candidate) for candidate in candidates]
         runs = in_parallel(self._context.scheduler.workspace, jobs, self.parallel_builds)
         if not self._built:
-            raise self.errors[0]
+            raise next(iter(self.errors.values()))
         return runs
 
     def side_by_side(self, *jobs: Callable[[], object]) -> None:
@@ -123,7 +123,7 @@ class StageEvaluator:
             engine = engines.build(graph, runner, "build", None)
             runs = [engines.run(engine, each.samples, "validate", None, quick=True) for each in self._sets]
         except EngineError as error:
-            self.errors.append(error)
+            self.errors[candidate] = error
             return EngineRun(failure=error.message)
         self._built[candidate] = engine
         ran, comparison = runs[0].result, self._compare([run.input("outputs") for run in runs])

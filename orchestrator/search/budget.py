@@ -39,6 +39,10 @@ class Budget:
         self.builds_left -= builds
         self._reserve -= builds
 
+    def repay(self, builds: int) -> None:
+        """These were asked for after all."""
+        self.builds_left = max(self.builds_left - builds, 0)
+
     def close_reserve(self) -> None:
         """A plan has passed. However many builds that took, one rewrite can still be tried."""
         self.builds_left = max(self.builds_left - self._reserve, min(self.builds_left, 1))

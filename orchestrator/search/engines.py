@@ -63,22 +63,24 @@ class BuiltEngines:
         return self._budget.builds_left
 
     def affords(self, candidates: Iterable[Candidate], *, beside_speed: bool = False) -> bool:
-        return not (fresh := self._fresh(candidates)) or self._budget.affords(len(fresh), beside_speed=beside_speed)
+        fresh = self._fresh(candidates)
+        return self.ahead.keys() >= set(fresh) or self._budget.affords(len(fresh), beside_speed=beside_speed)
 
     def build(self, candidates: Iterable[Candidate], *, optional: bool = False) -> list[Outcome]:
         """Build and run those that are new, in order, for as long as the budget lasts.
 
         `optional` ones could not become the result, so the budget is not blamed for their lack.
         """
-        pending, made, blamed = self._fresh(candidates), list[Outcome](), set(self._budget.cut_short)
+        fresh, blamed = self._fresh(candidates), set(self._budget.cut_short)
+        self.outcomes |= (ready := {one: self.ahead.pop(one) for one in fresh if one in self.ahead})
+        self._budget.repay(len(ready))
+        pending = self._fresh(fresh)
         while pending and (count := self._budget.take_builds(min(len(pending), self._evaluator.parallel_builds))):
             batch, pending = pending[:count], pending[count:]
-            self._run(batch, len(pending))
-            made += [self.ahead.pop(candidate) for candidate in batch]
-            self.outcomes |= dict(zip(batch, made[-count:], strict=True))
+            self.outcomes |= self._run(batch, len(pending))
         if optional:
             self._budget.cut_short &= blamed
-        return made
+        return [self.outcomes[one] for one in fresh if one in self.outcomes]
 
     @property
     def can_build_ahead(self) -> bool:
@@ -87,9 +89,9 @@ class BuiltEngines:
     def build_ahead(self, certain: Candidate, likely: Iterable[Candidate]) -> None:
         """In one round. The `likely` ones count against a thrifty budget only when `build` is asked for them."""
         if certain not in self.outcomes and self._budget.take_builds(1):
-            self._run(batch := self._fresh([certain, *likely]), 0)
-            self._budget.lend(len(batch) - 1)
+            self.ahead = self._run(self._fresh([certain, *likely]), 0)
             self.outcomes[certain] = self.ahead.pop(certain)
+            self._budget.lend(len(self.ahead))
 
     def judge_cut_outs(self, sites: Sequence[Site]) -> dict[Site, Verdict]:
         """What each rewrite does to its cut-out. These small engines cost the budget time, but no builds."""
@@ -115,15 +117,15 @@ class BuiltEngines:
             self.latencies |= {candidate: timing.ms for candidate, timing in self._timed.of.items()}
         return self._timed
 
-    def _run(self, wanted: Sequence[Candidate], waiting: int) -> None:
-        if not (batch := [candidate for candidate in wanted if candidate not in self.ahead]):
-            return
+    def _run(self, batch: Sequence[Candidate], waiting: int) -> dict[Candidate, Outcome]:
+        made = {}
         self._progress(f"building {len(batch)} of {waiting + len(batch)} engines{self.best_so_far}")
         for candidate, run in zip(batch, self._evaluator.run(batch), strict=True):
             ratio = self._samples.ratio(run.comparison) if run.comparison else math.inf
             spread = self._samples.spread(run.comparison) if run.comparison else 1.0
-            self.ahead[candidate] = Outcome(candidate, ratio, "engine", run.failure, run.kernels, spread)
+            made[candidate] = Outcome(candidate, ratio, "engine", run.failure, run.kernels, spread)
             self.latencies[candidate] = run.latency_ms
+        return made
 
     def _fresh(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         return [each for each in dict.fromkeys(candidates) if each not in self.outcomes]

@@ -10,12 +10,13 @@ from orchestrator.core.findings import Finding
 from orchestrator.graph.emulation.session import CannotRunError
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
+from orchestrator.search.goal import Goal
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.leads import Leads
 from orchestrator.search.offers import Offers
 from orchestrator.search.on_engines import EngineSearch
 from orchestrator.search.proposal import Proposal
-from orchestrator.search.speed import Goal, SpeedSearch
+from orchestrator.search.speed import SpeedSearch
 
 _CLEAR_MISS, _FEW_SAMPLES = 1.5, 4
 _EMULATION_SHARE = 0.4
@@ -31,6 +32,8 @@ class Found:
     gains: dict[str, float] = field(default_factory=dict)
     speedup: float | None = None
     findings: list[Finding] = field(default_factory=list)
+    unseen: list[Candidate] = field(default_factory=list)
+    """Where none passed: those that might have, but whose engines did not build or run."""
 
 
 class Search:
@@ -40,7 +43,7 @@ class Search:
         self._space, self._budget, self._margin = emulated.space, emulated.budget, emulated.margin
         self._start = self._space.protected(plain)
         self._engines = BuiltEngines(emulated.evaluator, emulated.samples.apart(), self._budget, emulated.progress)
-        self._on_engines = EngineSearch(emulated, self._engines, offers, self._start)
+        self._on_engines = EngineSearch(emulated, self._engines, offers, self._start, goal)
         leads = Leads(offers, self._engines)
         self._speed = SpeedSearch(self._engines, offers, leads, self._on_engines.fp32, self._margin)
         self._has_gpu = bool(emulated.evaluator.parallel_builds and self._budget.builds_left)
@@ -55,7 +58,8 @@ class Search:
         last = last if last and last.raised else None
         # Where builds are quick and nothing comes near overflow, emulation would only delay the engine's verdict.
         if self._has_gpu and not self._engines.slow_builds and self._start == self._plain:
-            self._emulated.evaluator.side_by_side(self._build_plain, partial(self._begin, solve=last is None))
+            build, begin = partial(self._engines.build, [self._plain]), partial(self._begin, solve=last is None)
+            self._emulated.evaluator.side_by_side(build, begin)
             if (outcome := self._engines.outcomes.get(self._plain)) and self._margin.holds(outcome):
                 return self._faster(outcome)
         try:
@@ -64,11 +68,6 @@ class Search:
             if found := self._passed_plain():
                 return found
             raise
-
-    def _build_plain(self) -> None:
-        self._engines.build([self._plain])
-        for name in self._offers.names:  # These are needed later, and now emulation mostly waits for ONNX Runtime.
-            self._offers.sites(name)
 
     def _begin(self, *, solve: bool) -> None:
         """While the plain engine is built. It goes on only if a first look shows that this engine will not do."""
@@ -161,7 +160,8 @@ class Search:
             fix=fix or "Loosen the thresholds, raise `precision.budget`, or use `precision.mode: fp32`.",
         )
         shown = Outcome(self._start, math.inf, "engine" if self._engines.outcomes else "emulation")
-        return Found(shown, self._tried(None), findings=[finding])
+        unseen = [one for one in self._engines.outcomes if not self._engines.ran(one)]
+        return Found(shown, self._tried(None), findings=[finding], unseen=unseen)
 
     def _found(self, best: Outcome) -> Found:
         thin = self._margin.held_out and self._emulated.evaluator.predicts and best.ratio * math.sqrt(best.spread) > 1

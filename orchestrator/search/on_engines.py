@@ -5,6 +5,7 @@ from itertools import islice
 
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines
+from orchestrator.search.goal import Goal
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.margin import fair_price
 from orchestrator.search.offers import Offers
@@ -24,10 +25,13 @@ _UNFORESEEN = "the engine lost more precision than was predicted"
 
 
 class EngineSearch:
-    def __init__(self, emulated: EmulatedSearch, engines: BuiltEngines, offers: Offers, start: Candidate) -> None:
+    def __init__(
+        self, emulated: EmulatedSearch, engines: BuiltEngines, offers: Offers, start: Candidate, goal: Goal
+    ) -> None:
         """`start` holds the range protection, which nothing takes away."""
         self._emulated, self._engines, self._offers, self._start = emulated, engines, offers, start
         self._space, self._units, self._margin = emulated.space, emulated.space.units, emulated.margin
+        self._goal = goal
         self.fp32 = start.plus(self._units.everything()).named("everything in FP32")
 
     def run(self, lead: Candidate, unrivalled: Callable[[Candidate], None]) -> Outcome | None:
@@ -110,12 +114,19 @@ class EngineSearch:
     def _best(self) -> Candidate | None:
         """Among engines that are equally fast within noise, one with room to spare and the least in FP32."""
         passing, outcomes = self._safe() or self._passing(), self._engines.outcomes
-        level = self._engines.time(passing).fastest(passing) if len(passing) > 1 else passing
-        best = min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)), default=None)
-        if best is None or len(passing) == 1 or not self._margin.held_out:
+        if len(passing) < 2:
+            return next(iter(passing), None)
+        timings = self._engines.time(
+            [*passing, *filter(self._engines.ran, [self.fp32] if self._goal.min_speedup else [])]
+        )
+        level = timings.fastest(passing)
+        best = min(level, key=lambda one: (outcomes[one].ratio > _COMFORTABLE, self._emulated.cost(one)))
+        if not self._margin.held_out:
             return best
-        timings, price = self._engines.time(passing), fair_price(max(outcomes[one].spread for one in passing))
-        safest = min((one for one in passing if timings.gain(best, one) <= price), key=lambda one: outcomes[one].ratio)
+        price = fair_price(max(outcomes[one].spread for one in passing))
+        fair = (one for one in passing if timings.gain(best, one) <= price)
+        quick = [one for one in fair if not self._goal.missed_by(one, self.fp32, timings)]
+        safest = min(quick, key=lambda one: outcomes[one].ratio, default=best)
         return safest if outcomes[safest].ratio < _MUCH_SAFER * outcomes[best].ratio else best
 
     def _hopeless(self) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.engines import BuiltEngines, Timings
+from orchestrator.search.goal import Goal
 from orchestrator.search.leads import Leads, Sites
 from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
@@ -25,12 +26,6 @@ class Fastest:
     """Over the plain plan. None if this is the plain plan, or if that has no engine."""
 
 
-@dataclass(frozen=True)
-class Goal:
-    max_latency_ms: float | None = None
-    min_speedup: float | None = None
-
-
 class SpeedSearch:
     def __init__(self, engines: BuiltEngines, offers: Offers, leads: Leads, fp32: Candidate, margin: Margin) -> None:
         self._engines, self._offers, self._leads, self._fp32 = engines, offers, leads, fp32
@@ -38,18 +33,22 @@ class SpeedSearch:
         self._seen: dict[str, list[bool]] = defaultdict(list)
         """For each rewrite, whether it paid, each time that a plan was timed with and without it."""
         self._gains: dict[str, float] = {}
-        self._foreseen: dict[Candidate, tuple[Sites, Sites]] = {}
+        self._foreseen: dict[Candidate, Sites] = {}
 
     def first_round(self, start: Candidate, like: Outcome) -> list[Candidate]:
         """What `run` will build first, should `start` pass. `like` lends it a profile."""
-        likely, _ = self._foreseen[start] = self._leads.find(replace(like, candidate=start))
+        likely = self._foreseen[start] = self._leads.find(replace(like, candidate=start))[0]
         return self._family(self._adding(start, self._affordable(start, likely), likely))
 
     def run(self, start: Candidate, goal: Goal) -> Fastest:
         """`start` has passed on an engine. Long shots are tried only while the goal is missed."""
         self._start_ratio = self._engines.outcomes[start].ratio
-        likely, long_shots = self._foreseen.get(start) or self._leads.find(self._engines.outcomes[start])
-        best = self._improve(Fastest(start), likely)
+        foreseen = self._foreseen.get(start, {})
+        best = self._improve(Fastest(start), foreseen) if foreseen else Fastest(start)
+        leads = self._leads.find(self._engines.outcomes[start])
+        likely, long_shots = ({name: sites for name, sites in each.items() if name not in foreseen} for each in leads)
+        if likely or not foreseen:
+            best = self._improve(best, likely)
         if long_shots and self._misses(best.candidate, goal):
             best = self._improve(best, long_shots)
         for thinner in self._leads.less_one_kind(best.candidate):
@@ -132,9 +131,7 @@ class SpeedSearch:
         compared = [self._fp32] if goal.min_speedup and self._engines.ran(self._fp32) else []
         if not compared and not goal.max_latency_ms:
             return False
-        timings = self._engines.time([candidate, *compared])
-        slow = any(timings.gain(candidate, other) < (goal.min_speedup or 0) for other in compared)
-        return slow or timings.of[candidate].ms > (goal.max_latency_ms or float("inf"))
+        return goal.missed_by(candidate, self._fp32, self._engines.time([candidate, *compared]))
 
     def _against_plain(self, best: Fastest) -> Fastest:
         if best.candidate != self._plain:

@@ -1,12 +1,14 @@
 """Shapes behind arithmetic on sizes."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import onnxruntime
 import pytest
 
+from orchestrator.graph.files import save_model
 from orchestrator.graph.prepare.normalise import prepare
-from orchestrator.graph.shapes import Analysis
+from orchestrator.graph.shapes import Analysis, sharpen_shapes
 from tests.graph.rewriting import parse
 
 HEADS = """(float[n,t,12] x) => (float[?,?,?] y)
@@ -53,3 +55,14 @@ def test_a_constant_is_computed_by_the_rules_of_its_opset_or_not_at_all(opset, n
     assert (found is not None) == computed
     if computed:
         np.testing.assert_allclose(found, expected, atol=1e-6, strict=True)
+
+
+def test_a_large_model_is_rewritten_by_what_its_file_holds_now(tmp_path):
+    """What was found in a file is remembered."""
+    idle = " ".join(f"t{n + 1} = Tanh(t{n})" for n in range(500))
+    for size in (8, 16, 16):
+        text = f"(float[2,{size}] t0) => (float[2,n] y) {{ {idle}  y = Neg(t500) }}"
+        model = ir.from_proto(onnx.shape_inference.infer_shapes(parse(text)))
+        model.graph.outputs[0].shape = None
+        sharpen_shapes(model, save_model(model, tmp_path))
+        assert list(model.graph.outputs[0].shape) == [2, size]

@@ -12,10 +12,10 @@ from orchestrator.search.budget import Budget
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.evaluator import EngineRun
 from orchestrator.search.find import Search
+from orchestrator.search.goal import Goal
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
-from orchestrator.search.speed import Goal
 from orchestrator.search.tracer import JudgedSamples, Traced
 from tests.graph.rewriting import parse, space_of
 

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from orchestrator.accuracy.spread import likely_ratio, pooled
-from orchestrator.core.measurements import Comparison, OutputError
+from orchestrator.core.measurements import Comparison, LayerTime, OutputError
 from orchestrator.graph.emulation.session import CannotRunError
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.search.blame import Blame
@@ -132,3 +132,46 @@ def test_a_model_that_cannot_be_emulated_keeps_its_plain_engine(tmp_path, error)
 
     found = Script(emulated, lambda one: error, held_out=True).search(tmp_path, rewrites=())
     assert (found.best.candidate, found.best.evidence, found.best.passed) == (Candidate(), "engine", True)
+
+
+@pytest.mark.parametrize("aims", [{"max_latency_ms": 1.04}, {"min_speedup": 1.9}])
+def test_room_is_not_bought_with_a_speed_goal(tmp_path, aims):
+    def ms(one):
+        return 2 if all_fp32(one) else 1.07 if "node_a" in one.raised else 1
+
+    script = Script(rounding(1.2), others=(0.5,), held_out=True, ms=ms)
+    assert "node_a" in script.search(tmp_path, rewrites=(), **dict.fromkeys(aims)).best.candidate.raised
+    script = Script(rounding(1.2), others=(0.5,), held_out=True, ms=ms)
+    assert "node_a" not in script.search(tmp_path, rewrites=(), **aims).best.candidate.raised
+
+
+def large(kind=Script, **fields):
+    return kind(rounding(1.6), ms=lambda one: 1 - 0.1 * len(one.rewrites), worth=6, parallel_builds=8, **fields)
+
+
+def test_engines_that_were_built_ahead_are_used_though_the_time_is_up(tmp_path):
+    class Slow(Script):
+        def run(self, candidates):
+            self.now += 1000 * (len(candidates) > 1)
+            return super().run(candidates)
+
+    assert large(Slow).search(tmp_path, builds=24).gains.keys() == {UNROLL, BARRIER}
+
+
+def test_a_rewrite_that_only_the_plans_own_profile_suggests_is_still_tried(tmp_path):
+    class Profiled(Script):
+        def run(self, candidates):
+            hot = 1 if candidates[0].raised else 0.001
+            self.kernels = [LayerTime(name="k", ms=hot, nodes=["node_narrow"])]
+            self.kernels.append(LayerTime(name="rest", ms=1, nodes=["node_sampled"]))
+            return super().run(candidates)
+
+    assert large(Profiled).search(tmp_path, builds=24).best.candidate.rewrites.keys() == {UNROLL, BARRIER}
+
+
+def test_an_engine_that_was_built_ahead_and_failed_is_not_why_no_plan_passed(tmp_path):
+    found = large(engine=lambda one: "a crash" if BARRIER in one.rewrites else 0.5 if all_fp32(one) else 3).search(
+        tmp_path, builds=24
+    )
+    assert ([each.code for each in found.findings], found.unseen) == (["no-plan"], [])
+    assert any(each.failure for each in found.tried)

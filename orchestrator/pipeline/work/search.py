@@ -6,11 +6,11 @@ from orchestrator.pipeline.stages.search import Params, Result
 from orchestrator.pipeline.task import ONCE, Job
 from orchestrator.search.budget import Budget, builds_worth_it
 from orchestrator.search.find import Search
+from orchestrator.search.goal import Goal
 from orchestrator.search.in_emulation import EmulatedSearch
 from orchestrator.search.lock_form import pack, unpack
 from orchestrator.search.margin import Margin
 from orchestrator.search.offers import Offers
-from orchestrator.search.speed import Goal
 
 
 def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
@@ -24,9 +24,10 @@ def run(job: Job[Params], evaluator: StageEvaluator) -> Result:
         emulated, offers, unpack(params.asked, space, as_proven=False), Goal(params.max_latency_ms, params.min_speedup)
     )
     found = search.run(unpack(params.last, space, strict=False, as_proven=False))
-    if evaluator.errors and any(finding.code == "no-plan" for finding in found.findings):
+    errors = [evaluator.errors[one] for one in found.unseen if one in evaluator.errors]
+    if errors and any(finding.code == "no-plan" for finding in found.findings):
         # A candidate that never ran might have passed. As an error, this is not cached.
-        raise evaluator.errors[0]
+        raise errors[0]
     if not found.best.passed and "max_seconds" in budget.cut_short:
         (job.out / ONCE).touch()  # The next search finds this one's measurements in the cache, and gets further.
     return Result(

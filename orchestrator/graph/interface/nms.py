@@ -128,10 +128,9 @@ def _one_pass(w: Writer, found: Candidates, scores: ir.Value, nms: Nms) -> tuple
     """Boxes that greedy NMS is sure to keep, and whether any image of the batch may have more or better ones."""
     size = max(min(found.anchors or MOST_K, max(_BLOCK, 2 * nms.max_boxes)), nms.max_boxes)
     block, position = _best(w, found, scores, size), _count(size)
-    # Do not end the fused kernel here with a TopK of K = 1: with that, TensorRT-RTX 1.6 kept wrong boxes.
-    boxes = found.boxes.take(w, block.places)
+    rows, columns = _stored_twice(w, found.boxes.take(w, block.places))
     is_better = w.Greater(w.Unsqueeze(position, [1]), position)
-    threatens = w.And(_overlaps(w, boxes, boxes, nms), is_better)
+    threatens = w.And(_overlaps(w, rows, columns, nms), is_better)
 
     def spared_by(keepers: ir.Value) -> ir.Value:
         return w.And(block.valid, w.Not(_any(w, w.And(threatens, w.Unsqueeze(keepers, [1])), 2)))
@@ -158,8 +157,26 @@ def _without_suppressed(w: Writer, found: Candidates, scores: ir.Value, kept: Ke
     """The scores, with every box that overlaps a kept one struck out. No two kept boxes overlap."""
     places = w.count(w.Gather(w.Shape(scores), 1))
     is_other = w.Not(w.Equal(w.Unsqueeze(places, [1]), w.Unsqueeze(kept.places, [1])))
-    overlaps = w.And(_overlaps(w, found.boxes, found.boxes.take(w, kept.places), nms), is_other)
+    keepers, _ = _stored_twice(w, found.boxes.take(w, kept.places))
+    overlaps = w.And(_overlaps(w, found.boxes, keepers, nms), is_other)
     return w.Where(_any(w, w.And(overlaps, w.Unsqueeze(kept.valid, [1])), 2), _NOTHING, scores)
+
+
+def _stored_twice(w: Writer, boxes: Boxes) -> tuple[Boxes, Boxes]:
+    """Two copies of the boxes, which a kernel has written to memory.
+
+    TensorRT would otherwise gather the boxes inside the kernel that compares them, which then takes over ten times as
+    long. A TopK is never fused, and one over two equal values changes nothing. A comparison of boxes with themselves
+    needs both copies: where its rows and columns are one stored tensor, TensorRT-RTX 1.6 computes wrong overlaps.
+    """
+    table = w.Concat(*(w.Unsqueeze(column, [1, 3]) for column in boxes), axis=1)
+    both, _ = _top(w, w.Expand(table, [1, 1, 1, 2]), 2, axis=3)
+
+    def copy(number: int) -> Boxes:
+        chosen = w.Gather(both, number, axis=3)
+        return Boxes(*(w.Gather(chosen, index, axis=1) for index in range(len(boxes))))
+
+    return copy(0), copy(1)
 
 
 def _overlaps(w: Writer, rows: Boxes, columns: Boxes, nms: Nms) -> ir.Value:
@@ -187,8 +204,8 @@ def _best(w: Writer, found: Candidates, scores: ir.Value, count: int) -> Kept:
     return Kept(w.Where(valid, places, 0) if may_lack else places, valid)
 
 
-def _top(w: Writer, values: ir.Value, count: int) -> tuple[ir.Value, ir.Value]:
-    best, places = w.emit("TopK", [values, [count]], {"axis": 1}, 2)
+def _top(w: Writer, values: ir.Value, count: int, axis: int = 1) -> tuple[ir.Value, ir.Value]:
+    best, places = w.emit("TopK", [values, [count]], {"axis": axis}, 2)
     places.type = ir.TensorType(INT64)
     return best, places
 

@@ -15,6 +15,15 @@ _H100 = Bench(runtime="tensorrt", version="8.5", capability="9.0", gpu="an H100"
 # kernel with FP32 sums is offered. Softmax sums in FP32. How long sums are split was not measured, and is taken over.
 ERRORS = rtx.ERRORS.model_copy(update={"measured_on": _H100, "softmax_rounds_sum": False})
 
+# Fitted to the builder's own timings, in both types, of a YOLO's 43 kinds of convolution and 14 of pointwise kernel.
+# The other rates are taken over.
+COSTS = rtx.COSTS.model_copy(update={"measured_on": _H100, "per_flop": 1.3e-9, "per_element": 1.1e-6})
+
+# `stem_conv` loses to the kernel for first layers. Attention is not fused, so `align_keys` and `patch_conv` together
+# take a third off a small ViT's time, and `lean_attention` saves no kernel. The others have not been timed.
+_SAVINGS = {"align_keys": 0.6, "stem_conv": 0.0, "lean_attention": 0.0}
+REWRITES = rtx.REWRITES.model_copy(update={"usual": rtx.REWRITES.usual | _SAVINGS})
+
 TENSORRT_8 = Traits(
     typings=["weak"],
     tf32="optional",
@@ -22,10 +31,9 @@ TENSORRT_8 = Traits(
     faults=[],
     slow_builds=True,
     seconds_per_build=600,
-    costs=rtx.COSTS,
+    costs=COSTS,
     errors=ERRORS,
-    # On 8.5, `stem_conv` loses to the kernel for first layers. No other rewrite has been timed there.
-    rewrites=rtx.REWRITES.model_copy(update={"usual": rtx.REWRITES.usual | {"stem_conv": 0.0}}),
+    rewrites=REWRITES,
 )
 
 TENSORRT_10 = Traits(

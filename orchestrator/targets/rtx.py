@@ -47,6 +47,7 @@ REWRITES = RewriteSavings(
         "stem_conv": 0.5,
         "pixel_conv_matmul": 0.5,
         "pixel_conv_sum": 0.5,
+        "cancel_split": 0.25,
         "conv_before_resize": 0.5,
         "long_conv": 0.5,
         "dilated_conv": 0.5,
@@ -54,6 +55,7 @@ REWRITES = RewriteSavings(
         "gelu_tanh": 0.25,
         "bias_free_qkv": 0.5,
         "lean_attention": 0.5,
+        "align_keys": 0.0,  # Its fused attention takes any number of keys.
         "align_products": 0.5,
         "fold_constants": 0.5,
         "spell_layernorm": 0.02,

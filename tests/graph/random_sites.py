@@ -203,12 +203,55 @@ def lean_attention(g):
     return 4
 
 
+def align_keys(g):
+    """With any of a mask, a bias between two Reshapes, a cap on the scores, and a guard against empty rows."""
+    heads, width, keys = *some(g.rng, (1, 3), (1, 5)), g.rng.choice([2, 7, 9, 21])
+    asking = g.size("t", 1, 7)
+    g.add(f"s0 = MatMul({g.input('q', g.batch, heads, asking, width)}, {g.input('k', g.batch, heads, width, keys)})")
+    g.add(f"seen = Greater({g.input('m', g.batch, 1, 1, keys)}, {g.number('zero', 0)})")
+    steps = [
+        f"Where(seen, s#, {g.number('far', g.rng.choice([-30, '-inf']))})",
+        f"Div(s#, {g.input('wp', g.rng.choice([1, keys]))})",
+        "Tanh(s#)",
+    ]
+    steps = g.rng.sample(steps, g.rng.randint(0, 3))
+    if not g.dynamic and g.rng.random() < 0.5:
+        rows, back = g.ints("rows", -1, asking, keys), g.ints("back", g.batch, heads, asking, -1)
+        steps += [f"Reshape(s#, {rows})", f"Add(s#, {g.input('wb', asking, keys)})", f"Reshape(s#, {back})"]
+    for number, step in enumerate(steps):
+        g.add(f"s{number + 1} = {step.replace('#', str(number))}")
+    g.add(f"shares = Softmax<axis = -1>(s{len(steps)})", "empty = IsNaN(shares)", "safe = Where(empty, zero, shares)")
+    g.add(f"y = MatMul({g.rng.choice(['shares', 'safe'])}, {g.input('v', g.batch, heads, keys, width)})")
+    return 4
+
+
 def align_products(g):
     lead, tokens = [g.size("n", 1, 3), 2][: g.rng.randint(0, 2)], g.size("t", 1, 9)
     depth, columns = g.rng.randint(1, 9), g.rng.choice([1, 5, 9, 17])
     g.add(f"summary = MatMul({g.input('k', *lead, depth, tokens)}, {g.input('v', *lead, tokens, columns)})")
     g.add(f"y = MatMul({g.input('q', *lead, tokens, depth)}, summary)")
     return len(lead) + 2
+
+
+def cancel_split(g):
+    """One to three levels, each of which joins three tensors. The cut falls behind the first or the second."""
+    widths, levels = some(g.rng, (1, 4), (1, 4), (1, 4)), []
+    for level in range(g.rng.randint(1, 3)):
+        area = [g.size(f"{axis}{level}", 1, 4) for axis in "hw"]
+        parts = [g.input(f"part{level}{number}", g.batch, width, *area) for number, width in enumerate(widths)]
+        g.add(f"level{level} = Concat<axis = {g.rng.choice([1, -3])}>({', '.join(parts)})")
+        flat = g.ints(f"flat{level}", 0, g.rng.choice([0, sum(widths)]), -1)
+        g.add(f"cells{level} = Reshape(level{level}, {flat})")
+        levels.append(f"cells{level}")
+    g.add(f"table = Concat<axis = 2>({', '.join(levels)})")
+    edge, total = sum(widths[: g.rng.randint(1, 2)]), sum(widths)
+    if g.rng.random() < 0.5:
+        g.add(f"first, second = Split<axis = 1>(table, {g.ints('lengths', edge, total - edge)})")
+    else:
+        g.add(f"first = Slice(table, {g.ints('start', 0)}, {g.ints('edge', edge)}, {g.ints('axes', -2)})")
+        g.add(f"second = Slice(table, {g.ints('back', edge - total)}, {g.ints('end', 99)}, axes)")
+    g.add("active = Tanh(first)", "y = Concat<axis = 1>(second, active)")
+    return 3
 
 
 def fold_constants(g):

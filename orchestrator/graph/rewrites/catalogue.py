@@ -11,8 +11,10 @@ from orchestrator.core.findings import listing
 from orchestrator.graph.files import load_model
 from orchestrator.graph.least_sizes import LeastSizes
 from orchestrator.graph.rewrites import (
+    align_keys,
     align_products,
     bias_free_qkv,
+    cancel_split,
     conv_before_resize,
     dilated_conv,
     fold_constants,
@@ -41,6 +43,7 @@ _IN_ORDER: list[Rewrite] = [
     stem_conv.StemConv(),
     pixel_conv.PixelConvMatMul(),
     pixel_conv.PixelConvSum(),
+    cancel_split.CancelSplit(),
     conv_before_resize.ConvBeforeResize(),
     long_conv.LongConv(),
     dilated_conv.DilatedConv(),
@@ -48,6 +51,7 @@ _IN_ORDER: list[Rewrite] = [
     gelu_tanh.GeluTanh(),
     bias_free_qkv.BiasFreeQkv(),
     lean_attention.LeanAttention(),
+    align_keys.AlignKeys(),
     align_products.AlignProducts(),
     fold_constants.FoldConstants(),
     spell_layernorm.SpellLayerNorm(),

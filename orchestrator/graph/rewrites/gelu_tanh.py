@@ -48,7 +48,8 @@ class GeluTanh(NodeRewrite):
         x = match.values["x"] if (match := _spelled_out(node)) else inputs_of(node)[0]
         if (dtype := node.outputs[0].dtype) is not None and dtype != x.dtype:  # Patterns look through Casts.
             x = w.cast(x, dtype)
-        bounded = w.Clip(x, w.weights(-_SATURATED), w.weights(_SATURATED))
+        # In TensorRT 8, a Clip would end the fused region.
+        bounded = w.Min(w.Max(x, w.weights(-_SATURATED)), w.weights(_SATURATED))
         square, slope = w.Mul(bounded, bounded), w.weights(_QUINTIC)
         for coefficient in (_CUBIC, _LINEAR):
             slope = w.Add(w.Mul(square, slope), w.weights(coefficient))

@@ -8,11 +8,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
 from orchestrator.graph.values import Editor
-from orchestrator.graph.writer import Size, Writer
+from orchestrator.graph.writer import END, Size, Writer
 
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -57,6 +58,15 @@ def padded(w: Writer, value: ir.Value, before: Sequence[Size], after: Sequence[S
     if all(amount == 0 for amount in (*before, *after)):
         return value
     return w.Pad(value, vector(w, *before, *after))
+
+
+def padded_by_concat(w: Writer, value: ir.Value, axis: int, amount: int) -> ir.Value:
+    """With zeros behind an axis that is counted from the end. In TensorRT 8, a Pad would end the fused region."""
+    assert value.dtype is not None
+    shape = w.Shape(value)
+    behind = [sliced(w, shape, [0], [axis + 1], [END])] if axis < -1 else []
+    extent = w.Concat(sliced(w, shape, [0], [0], [axis]), vector(w, amount), *behind, axis=0)
+    return w.Concat(value, w.Expand(np.zeros((), value.dtype.numpy()), extent), axis=axis)
 
 
 def sliced(

@@ -15,7 +15,7 @@ from orchestrator.graph.tidy import remove_unused
 from orchestrator.graph.values import Editor
 from orchestrator.graph.writer import Writer
 
-_LEAST_OPSET = 11
+LEAST_OPSET = 11
 """From which Pad, Slice and Clip take their numbers as inputs."""
 
 
@@ -88,7 +88,7 @@ class NodeRewrite(Rewrite):
         return site.outputs[0]
 
     def sites(self, model: ir.Model) -> list[ir.Node]:
-        return [node for node in model.graph if self.accepts(node)] if opset_of(model) >= _LEAST_OPSET else []
+        return [node for node in model.graph if self.accepts(node)] if opset_of(model) >= LEAST_OPSET else []
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)

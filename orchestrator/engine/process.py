@@ -21,7 +21,8 @@ from orchestrator.engine.protocol import NO_MEMORY, WAITING, Failure, read_job
 # `-m` would put the current folder first on the path, and `-P`, which prevents that, needs Python 3.11.
 _START = "import sys; sys.path[:] = filter(None, sys.path); from orchestrator.engine.child.main import main; main()"
 _WATCH_SECONDS = 0.05
-_IDLE_SECONDS = 60
+_IDLE_SECONDS = 600
+"""A search may emulate for minutes between two builds, and a new builder would compile its kernels all over again."""
 _CROWDED = re.compile(f"{NO_MEMORY.pattern}|unavailable", re.IGNORECASE)
 
 _running: set[subprocess.Popen[bytes]] = set()
@@ -58,7 +59,11 @@ class Outcome:
 
 
 class _Idle:
-    """The child that has built an engine and waits for the next, which saves the seconds that a new builder takes."""
+    """The child that has built an engine and waits for the next.
+
+    That saves the seconds that a new builder takes to load. On TensorRT 8.5 it also saves half a minute for each
+    pointwise expression that comes again in another shape, since only the process keeps those kernels.
+    """
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

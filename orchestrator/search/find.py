@@ -62,7 +62,7 @@ class Search:
         *,
         on_target: bool = True,
     ) -> None:
-        """`plain` holds only what the recipe itself asks for. `knobs` are tried for speed, after the rewrites.
+        """`plain` holds only what the recipe itself asks for. `knobs` are tried for speed, beside the rewrites.
 
         Unless the engines run `on_target`, their times do not decide between quantising and not, or how.
         """
@@ -81,6 +81,7 @@ class Search:
             emulated.time_share = _EMULATION_SHARE
 
         self._engines = BuiltEngines(bench, emulated.samples.apart(), self._budget, emulated.progress)
+        self._other_knobs = knobs
         self._knobs = [RewriteKnob(offers, self._engines), *knobs]
         self._on_engines = EngineSearch(emulated, self._engines, offers, self._start, goal, self._speed_has_work)
         self._fp32 = self._on_engines.fp32
@@ -207,9 +208,14 @@ class Search:
     def _speed_up(self, passing: Outcome, *, aimed_at_engines: bool = False) -> Found:
         """The result of the search for speed, from an engine that passes."""
         self._budget.close_reserve()
+        start = passing.candidate
         if self._on_target:
-            self._rivals.build(passing.candidate)
-        fastest = self._speed.run(passing.candidate, self._goal)
+            self._rivals.build(start)
+        if self._on_target and self._bench.slow_builds:
+            # First find how to quantise, and whether to, so that no build of a rewrite goes to a plan that loses.
+            start = self._speed.decide(start, self._other_knobs)
+            start = self._rivals.faster_than(start) or start
+        fastest = self._speed.run(start, self._goal)
         if rival := self._rivals.faster_than(fastest.candidate):
             fastest = self._speed.run(rival, self._goal)
         over_own_route = self._rivals.gain_over_own_route(fastest.candidate)

@@ -130,6 +130,13 @@ def test_no_build_starts_after_the_time_is_up(tmp_path):
     assert (len(script.built), script.budget.cut_short) == (2, {"max_seconds"})
 
 
+def test_slow_builds_go_to_no_plan_that_is_more_precise_than_one_predicted_to_pass(tmp_path):
+    script = Script(rounding(1.5), parallel_builds=1, slow_builds=True)
+    best = script.search(tmp_path, rewrites=()).best
+    assert best.passed and best.evidence == "engine"
+    assert script.built == [best.candidate, Candidate()]
+
+
 def test_with_no_time_for_any_build_the_plan_is_labelled_as_emulated(tmp_path):
     script = Script(emulation_seconds=200, slow_builds=True)
     found = script.search(tmp_path, seconds=100)

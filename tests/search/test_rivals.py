@@ -65,6 +65,23 @@ def test_the_fastest_of_the_plan_and_its_rivals_wins(tmp_path, times, winner, ov
     assert found.own_route_speedup == pytest.approx(over_own_route)
 
 
+@pytest.mark.parametrize(("throughout_ms", "winner"), [(0.9, "implicit"), (0.7, "explicit")])
+def test_slow_builds_of_a_rewrite_go_only_to_the_fastest_way_to_quantise(tmp_path, throughout_ms, winner):
+    def ms(one):
+        explicit = throughout_ms if one.quantisation.placement == "throughout" else 1
+        return by_mode(explicit, implicit=0.8)(one) - 0.1 * len(one.rewrites)
+
+    text = """(float[1,16,4,4] x) => (float[1,16,2,2] y) { patches = Conv<strides = [2, 2]>(x, a)  r = Relu(patches)
+        mix = Conv(r, c)  m = Relu(mix)  sum = Add(r, m)  y = Conv(sum, c) }"""
+    model = parse(text, a=filters(16, 16, 2, 2), c=filters(16, 16, 1, 1))
+    space = space_of(model, tmp_path, default="int8", weak=True)
+    script = Script(lambda one: 0.5, ms=ms, knobs=(PlacementKnob(space, Candidate()),), slow_builds=True)
+    best = script.search_in(space, rewrites=["patch_conv"]).best.candidate
+    assert (best.quantisation.mode, list(best.rewrites)) == (winner, ["patch_conv"])
+    assert (best.quantisation.placement == "throughout") == (winner == "explicit")
+    assert [one for one in script.built if one.rewrites] == [best]
+
+
 def test_a_faster_rival_that_misses_only_gives_the_speed_up(tmp_path):
     found, _ = search(tmp_path, by_mode(implicit=0.8), weak=True, engine=by_mode(0.5, implicit=3, none=0.1))
     assert found.best.candidate == Candidate() and found.own_route_speedup == pytest.approx(0.8)

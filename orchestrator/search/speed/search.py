@@ -44,12 +44,23 @@ class SpeedSearch:
         """For each change, its gain when it last paid, in whichever plan."""
         self._foreseen: dict[Candidate, list[Offer]] = {}
         """The offers for which `first_round` has named engines, by their start."""
+        self._decided: set[str] = set()
+        """The changes that `decide` has judged for good."""
 
     def first_round(self, start: Candidate, similar: Outcome) -> list[Candidate]:
         """What `run` will build first, should `start` pass. The profile of a `similar` engine stands in for its own."""
         likely = [offer for offer in self._offers(replace(similar, candidate=start)) if offer.likely]
         self._foreseen[start] = likely
         return self._family(self._applying(start, self._affordable(start, likely)))
+
+    def decide(self, start: Candidate, knobs: Sequence[Knob]) -> Candidate:
+        """`start` with those of these knobs' likely changes that pay. `run` then spends no builds on any of them."""
+        outcome = self._engines.outcomes[start]
+        self._start_ratio = outcome.ratio
+        likely = [offer for knob in knobs for offer in knob.offers(outcome) if offer.likely]
+        best = self._improve(Fastest(start), likely).candidate if likely else start
+        self._decided = {offer.name for offer in likely}
+        return best
 
     def run(self, start: Candidate, goal: Goal) -> Fastest:
         """The fastest plan found that is as accurate as needed. `start` must have passed on an engine."""
@@ -212,11 +223,11 @@ class SpeedSearch:
         return outcome is not None and (self._margin.mostly_holds(outcome) or outcome.ratio <= self._start_ratio)
 
     def _offers(self, start: Outcome) -> list[Offer]:
-        return [offer for knob in self._knobs for offer in knob.offers(start)]
+        return [offer for knob in self._knobs for offer in knob.offers(start) if offer.name not in self._decided]
 
     def _changes(self, candidate: Candidate) -> dict[str, Knob]:
-        """The names of the candidate's changes, each with its knob."""
-        return {name: knob for knob in self._knobs for name in knob.in_use(candidate)}
+        """The names of the candidate's changes that are still open, each with its knob."""
+        return {name: knob for knob in self._knobs for name in knob.in_use(candidate) if name not in self._decided}
 
     def _applying(self, candidate: Candidate, offers: Iterable[Offer]) -> Candidate:
         for offer in offers:

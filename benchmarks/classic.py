@@ -45,7 +45,7 @@ from orchestrator.graph.files import load_model
 from orchestrator.samples.store import Tensors, read_folder, sample_path, write_tensors
 from orchestrator.targets.lookup import traits_for
 
-CASES_AT_ONCE = 4
+CASES_AT_ONCE = 12
 """One command runs so many, so that they share a loaded builder and the CPU works while the GPU does."""
 KEPT_FILES = ("report.json", "build.log", "constraints.json")
 
@@ -89,7 +89,7 @@ class Campaign:
         if not (recipes := {recipe: folder for recipe, folder in recipes.items() if not self.has(recipe.stem)}):
             return
         started = time.monotonic()
-        self.command("run", *recipes, "--executor", self.executor, *self._settings)
+        self.command("run", *recipes, "--executor", self.executor, "--jobs", len(recipes), *self._settings)
         seconds = round(time.monotonic() - started, 1) if len(recipes) == 1 else None
         for recipe, folder in recipes.items():
             artifacts = self.work / "artifacts" / recipe.stem

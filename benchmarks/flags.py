@@ -1,6 +1,7 @@
 """trt-recipe's engines against those of classic TensorRT's own flags. Needs a GPU, and resumes where it stopped.
 
-Each MODEL_DIR holds `model.onnx`, of fixed shapes, and `samples/*.npz`, which both calibrate and judge.
+Each MODEL_DIR holds `model.onnx`, of fixed shapes, and `samples/*.npz`, which both calibrate and judge. The flag's
+engine is built from that file as it is, so for TensorRT 8.5 export at opset 16 or below, without LayerNormalization.
 
 - fp16: against --fp16. trt-recipe may err 1.25 times as much as that engine, in `rel_l2`.
 - int8: against --best. It may err as much as that engine.
@@ -22,6 +23,7 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -189,6 +191,7 @@ def main() -> None:
     parser.add_argument("--python", default=shlex.quote(sys.executable), help="the command of the Python that has it")
     parser.add_argument("--tactic-sources", nargs="*", metavar="NAME", help="as under `builder` in a recipe")
     parser.add_argument("--max-builds", type=int, help="for each search")
+    parser.add_argument("--jobs", type=int, default=1, help="models side by side; their builds still take turns")
     args = parser.parse_args()
 
     args.work.mkdir(parents=True, exist_ok=True)
@@ -196,7 +199,9 @@ def main() -> None:
         launch = executor.launcher(executor.hosts()[0])
         subjects = [Subject(folder, args.contest, args, launch) for folder in args.models]
         spread = remembered(args.work / f"spread-{args.contest}.json", subjects[0].spread)
-        rows = [row for subject in subjects if (row := remembered(subject.work / "row.json", subject.row))]
+        with ThreadPoolExecutor(args.jobs) as pool:
+            measured = pool.map(lambda subject: remembered(subject.work / "row.json", subject.row), subjects)
+        rows = [row for row in measured if row]
     show(args.contest, rows, len(subjects), spread)
     sys.exit(len(rows) < len(subjects))
 

@@ -1,11 +1,12 @@
 """Builds an engine as `trtexec --fp16` or `--best` does, by calling classic TensorRT directly. For `flags.py`.
 
-It runs in the Python that has TensorRT, which may be 3.8. Of trt-recipe it uses only the GPU's memory, to calibrate.
+It runs in the Python that has TensorRT, which may be 3.8. Of trt-recipe it uses only the GPU's lock and memory.
 """
 
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ import tensorrt as trt
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from orchestrator.engine.child.backends import open_gpu
+from orchestrator.engine.child.channel import Channel
+from orchestrator.engine.child.locks import gpu_lock
 
 
 class Logger(trt.ILogger):  # type: ignore[misc]
@@ -75,7 +78,11 @@ def main() -> None:
     parser.add_argument("--timing-cache", type=Path)
     parser.add_argument("--tactic-sources", nargs="*")
     args = parser.parse_args()
+    with gpu_lock(open_gpu(), Channel(io.BytesIO()), exclusive=True):
+        build(args)
 
+
+def build(args: argparse.Namespace) -> None:
     logger = Logger()
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))

@@ -163,6 +163,11 @@ class LayerTime(Record):
     ms: float
     nodes: list[str] = []
 
+    @property
+    def hides_nodes(self) -> bool:
+        """Whether it is a fused region that does not say what it holds."""
+        return not self.nodes and self.name.startswith("{ForeignNode")
+
 
 class NodeAudit(Record):
     node: str

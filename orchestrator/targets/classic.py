@@ -19,9 +19,14 @@ ERRORS = rtx.ERRORS.model_copy(update={"measured_on": _H100, "softmax_rounds_sum
 # The other rates are taken over.
 COSTS = rtx.COSTS.model_copy(update={"measured_on": _H100, "per_flop": 1.3e-9, "per_element": 1.1e-6})
 
-# `stem_conv` loses to the kernel for first layers. Attention is not fused, so `align_keys` and `patch_conv` together
-# take a third off a small ViT's time, and `lean_attention` saves no kernel. The others have not been timed.
-_SAVINGS = {"align_keys": 0.6, "stem_conv": 0.0, "lean_attention": 0.0}
+# Those that are not named here have not been timed, or pay as on TensorRT-RTX.
+_SAVINGS = {
+    "align_keys": 0.6,
+    "whole_regions": 0.5,
+    "stem_conv": 0.0,  # It loses to the kernel for first layers.
+    "lean_attention": 0.0,  # Attention is not fused, and keeps all of its kernels.
+    "spell_layernorm": 0.0,  # 8.5 has no other form.
+}
 REWRITES = rtx.REWRITES.model_copy(update={"usual": rtx.REWRITES.usual | _SAVINGS})
 
 TENSORRT_8 = Traits(

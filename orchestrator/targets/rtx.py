@@ -58,6 +58,7 @@ REWRITES = RewriteSavings(
         "align_keys": 0.0,  # Its fused attention takes any number of keys.
         "align_products": 0.5,
         "fold_constants": 0.5,
+        "whole_regions": 0.0,  # Its compiler takes every operator.
         "spell_layernorm": 0.02,
         "unroll_matmul": 0.5,
         "gridsample_barrier": 0.25,

@@ -263,6 +263,19 @@ def fold_constants(g):
     return 4
 
 
+def whole_regions(g):
+    rows, amounts = g.input("x", g.batch, g.size("t", 1, 5), 3), [*some(g.rng, *[(0, 2)] * 3), 1]
+    fill = g.rng.choice(["", g.number("fill", g.rng.choice([1, "-inf"]))])
+    if g.opset >= 18:
+        g.add(f"longer = Pad({rows}, {g.ints('pads', *amounts)}, {fill}, {g.ints('axes', -1, 1)})")
+    else:
+        g.add(f"longer = Pad({rows}, {g.ints('pads', 0, *amounts[:2], 0, *amounts[2:])}{fill and ', fill'})")
+    g.number("least", g.rng.choice([-0.5, 2]))
+    g.number("most", 0.5)
+    g.add(f"y = Clip(longer, {g.rng.choice(['least, most', ', most'])})")
+    return 3
+
+
 def spell_layernorm(g):
     g.opset = 17
     g.add(f"mean = ReduceMean<axes = [-1]>({g.input('r', g.size('n', 1, 3), 7)})", "centred = Sub(r, mean)")

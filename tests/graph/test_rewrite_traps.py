@@ -37,6 +37,29 @@ TRAPS = {
         first = MatMul(a, v)  second = MatMul(a, first)  y = MatMul(a, second) }""",
     "a product with itself": """(float[5,3] k, float[3,5] v) => (float[?,?] y) {
         summary = MatMul(k, v)  y = MatMul(summary, summary) }""",
+    "attention whose weights are read again": """(float[n,6,8] q) => (float[?,?,?] y) {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  shares = Softmax<axis = -1>(scores)
+        mixed = MatMul(shares, q)  y = Concat<axis = 2>(mixed, shares) }""",
+    "attention whose weights are its values": """(float[n,6,8] q) => (float[?,?,?] y) {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  shares = Softmax<axis = -1>(scores)
+        y = MatMul(shares, shares) }""",
+    "attention over the queries": """(float[n,6,8] q) => (float[?,?,?] y) {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  shares = Softmax<axis = 1>(scores)
+        y = MatMul(shares, q) }""",
+    "scores that are added to the next attention's": """(float[n,6,8] q) => (float[?,?,?] y) {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  shares = Softmax<axis = -1>(scores)
+        mixed = MatMul(shares, q)  again = MatMul(mixed, keys)  both = Add(again, scores)
+        later = Softmax<axis = -1>(both)  y = MatMul(later, q) }""",
+    "a split of a split": """(float[n,2,3] a, float[n,1,3] b) => (float[?,?,?] y)
+        <int64[2] outer = {3, 2}, int64[2] inner = {2, 1}> {
+        all = Concat<axis = 1>(a, b, a)  front, back = Split<axis = 1>(all, outer)
+        first, second = Split<axis = 1>(front, inner)  y = Concat<axis = 1>(second, back, first) }""",
+    "a split behind a Reshape that moves the axis": """(float[n,2,4] a, float[n,2,4] b) => (float[?,?,?] y)
+        <int64[3] other = {2, 4, -1}, int64[2] halves = {2, 2}> {
+        all = Concat<axis = 1>(a, b)  moved = Reshape(all, other)  y, rest = Split<axis = 1>(moved, halves) }""",
+    "a slice that gives an input back": """(float[n,2] a, float[n,3] b) => (float[?,?] y)
+        <int64[1] from = {2}, int64[1] to = {9}, int64[1] axes = {1}> {
+        all = Concat<axis = 1>(a, b)  y = Slice(all, from, to, axes) }""",
     "three convolutions in a row": """(float[n,4,5,5] x, float[4,1,3,3] wa, float[4,1,1,1] wb, float[3,4,1,1] wc)
         => (float[?,?,?,?] y) { a = Conv<group = 4>(x, wa)  b = Conv<group = 4>(a, wb)  y = Conv(b, wc) }""",
     "a slice with steps and no axes": f"""{NORM}

@@ -134,7 +134,7 @@ def test_slow_builds_go_to_no_plan_that_is_more_precise_than_one_predicted_to_pa
     script = Script(rounding(1.5), parallel_builds=1, slow_builds=True)
     best = script.search(tmp_path, rewrites=()).best
     assert best.passed and best.evidence == "engine"
-    assert script.built == [best.candidate, Candidate()]
+    assert script.built == [best.candidate, Candidate()]  # The plain engine gives the speed-up.
 
 
 def test_with_no_time_for_any_build_the_plan_is_labelled_as_emulated(tmp_path):

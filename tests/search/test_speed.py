@@ -57,6 +57,12 @@ def test_rewrites_whose_kernels_take_no_time_are_not_built(tmp_path):
     assert tried(script) == {PATCH}
 
 
+@pytest.mark.parametrize(("other", "offered"), [("{ForeignNode[a...b]}", {PATCH, GELU, PRODUCT}), ("copy", {PATCH})])
+def test_nodes_that_no_kernel_names_may_lie_in_a_fused_region(tmp_path, other, offered):
+    script, _ = search(tmp_path, {}, {"kernels": [LayerTime(name=other, ms=0.5), *profile(first=1)]})
+    assert tried(script) == offered
+
+
 def test_a_profile_that_names_few_nodes_rules_out_nothing(tmp_path):
     script, _ = search(tmp_path, {}, {"kernels": [LayerTime(name="opaque", ms=9), *profile(first=1)]})
     assert tried(script) == {PATCH, GELU, PRODUCT}

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from orchestrator.graph.blocks.attention import match_attention
 from orchestrator.graph.rewrites.layers import sizes
-from orchestrator.graph.rewrites.parts import padded_by_concat, writer_for
+from orchestrator.graph.rewrites.parts import filled_like, writer_for
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
 from orchestrator.graph.values import constant, inputs_of, op_of
 from orchestrator.graph.writer import Writer
@@ -49,7 +49,7 @@ class AlignKeys(NodeRewrite):
         scoring, between, mixing, keys = attention
         more = -keys % _ALIGNMENT
         for product, axis in ((scoring, -1), (mixing, -2)):
-            longer = padded_by_concat(writer_for(w.editor, product), inputs_of(product)[1], axis, more)
+            longer = _padded(writer_for(w.editor, product), inputs_of(product)[1], axis, more)
             product.replace_input_with(1, longer)
 
         rows = {member.outputs[0] for member in (scoring, *between)}
@@ -110,4 +110,10 @@ def _widen_operands(w: Writer, node: ir.Node, rows: set[ir.Value], keys: int, mo
         is_repeated = operand.shape is not None and sizes(operand)[-1:] in ([], [1])
         if operand not in rows and not is_repeated:
             whole = operand if sizes(operand)[-1:] == [keys] else w.Expand(operand, [keys])
-            node.replace_input_with(index, padded_by_concat(w, whole, -1, more))
+            node.replace_input_with(index, _padded(w, whole, -1, more))
+
+
+def _padded(w: Writer, value: ir.Value, axis: int, amount: int) -> ir.Value:
+    """With zeros at the end of an axis. In TensorRT 8, a Pad would end the fused region."""
+    assert value.dtype is not None
+    return w.Concat(value, filled_like(w, value, axis, amount, np.zeros((), value.dtype.numpy())), axis=axis)

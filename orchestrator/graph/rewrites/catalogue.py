@@ -30,6 +30,7 @@ from orchestrator.graph.rewrites import (
     spell_layernorm,
     stem_conv,
     unroll_matmul,
+    whole_regions,
 )
 from orchestrator.graph.rewrites.rewrite import Rewrite
 from orchestrator.graph.shapes import forget_findings, sharpen_shapes
@@ -54,6 +55,7 @@ _IN_ORDER: list[Rewrite] = [
     align_keys.AlignKeys(),
     align_products.AlignProducts(),
     fold_constants.FoldConstants(),
+    whole_regions.WholeRegions(),
     spell_layernorm.SpellLayerNorm(),
     unroll_matmul.UnrollMatMul(),
     gridsample_barrier.GridSampleBarrier(),

@@ -8,7 +8,6 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
@@ -60,13 +59,11 @@ def padded(w: Writer, value: ir.Value, before: Sequence[Size], after: Sequence[S
     return w.Pad(value, vector(w, *before, *after))
 
 
-def padded_by_concat(w: Writer, value: ir.Value, axis: int, amount: int) -> ir.Value:
-    """With zeros behind an axis that is counted from the end. In TensorRT 8, a Pad would end the fused region."""
-    assert value.dtype is not None
+def filled_like(w: Writer, value: ir.Value, axis: int, length: int, fill: ir.Value | NDArray[Any]) -> ir.Value:
+    """One number in the shape of `value`, but with this length along an axis that is counted from the end."""
     shape = w.Shape(value)
     behind = [sliced(w, shape, [0], [axis + 1], [END])] if axis < -1 else []
-    extent = w.Concat(sliced(w, shape, [0], [0], [axis]), vector(w, amount), *behind, axis=0)
-    return w.Concat(value, w.Expand(np.zeros((), value.dtype.numpy()), extent), axis=axis)
+    return w.Expand(fill, w.Concat(sliced(w, shape, [0], [0], [axis]), vector(w, length), *behind, axis=0))
 
 
 def sliced(

@@ -87,12 +87,11 @@ class EngineSearch:
 
     def _first_round(self, lead: Candidate) -> Sequence[Candidate]:
         """The lead, and as many of its rivals as the budget allows, the most telling first."""
+        bolder = self._bolder_rival(lead)
         if self._engines.slow_builds:  # Only a plan that may be clearly faster is worth minutes.
-            cheaper = [self._bolder_rival(lead), self._start.named("ranges only")]
-            worth_it = [rival for rival in cheaper if rival and self._is_clearly_cheaper(rival, lead)]
-            return self._affordable([lead, *worth_it]) or [lead]
+            return self._affordable([lead, bolder] if bolder else [lead]) or [lead]
         rivals = [lead, self.fp32, self._offers.with_more_accuracy(lead)]
-        if bolder := self._bolder_rival(lead):
+        if bolder:
             rivals.append(bolder)
         rivals.append(self._start.named("ranges only"))
         if len(self._affordable(rivals)) == len(rivals):
@@ -103,12 +102,12 @@ class EngineSearch:
 
     def _bolder_rival(self, lead: Candidate) -> Candidate | None:
         """The cheapest plan that was predicted to leave the margin, if it is clearly cheaper than the lead."""
+        cost = self._emulated.cost
         enough = [outcome.candidate for outcome in self._emulated.outcomes if self._margin.holds(outcome)]
-        cheapest = min(enough, key=self._emulated.cost, default=lead)
-        return cheapest.named("with less to spare") if self._is_clearly_cheaper(cheapest, lead) else None
-
-    def _is_clearly_cheaper(self, candidate: Candidate, lead: Candidate) -> bool:
-        return self._emulated.cost(candidate) < _BOLDER_RIVAL_COST * self._emulated.cost(lead)
+        cheapest = min(enough, key=cost, default=lead)
+        if cost(cheapest) < _BOLDER_RIVAL_COST * cost(lead):
+            return cheapest.named("with less to spare")
+        return None
 
     def _correct_closest(self) -> bool:
         """Go on from the engine that came closest, by as much as it lacks. False if nothing new could be built."""

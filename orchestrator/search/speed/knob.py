@@ -60,9 +60,15 @@ class PlainKnob:
 
 
 def time_share(kernels: Sequence[LayerTime], nodes: Set[str]) -> float | None:
-    """The share of an engine's time in the kernels that hold any of these nodes. None if its profile cannot tell."""
+    """The share of an engine's time in the kernels that hold any of these nodes. None if its profile cannot tell.
+
+    A node that no kernel names may lie in any fused region that names none.
+    """
     total_ms = sum(kernel.ms for kernel in kernels)
     named_ms = sum(kernel.ms for kernel in kernels if kernel.nodes)
     if named_ms <= _LEAST_NAMED_SHARE * total_ms:
         return None
-    return sum(kernel.ms for kernel in kernels if not nodes.isdisjoint(kernel.nodes)) / total_ms
+    held_ms = sum(kernel.ms for kernel in kernels if not nodes.isdisjoint(kernel.nodes))
+    if not nodes <= {node for kernel in kernels for node in kernel.nodes}:
+        held_ms += sum(kernel.ms for kernel in kernels if kernel.hides_nodes)
+    return held_ms / total_ms

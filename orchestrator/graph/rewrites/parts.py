@@ -61,6 +61,10 @@ def padded(w: Writer, value: ir.Value, before: Sequence[Size], after: Sequence[S
 
 def filled_like(w: Writer, value: ir.Value, axis: int, length: int, fill: ir.Value | NDArray[Any]) -> ir.Value:
     """One number in the shape of `value`, but with this length along an axis that is counted from the end."""
+    if value.shape is not None and value.shape.is_static():
+        extent = list(value.shape.numpy())
+        extent[axis] = length
+        return w.Expand(fill, extent)
     shape = w.Shape(value)
     behind = [sliced(w, shape, [0], [axis + 1], [END])] if axis < -1 else []
     return w.Expand(fill, w.Concat(sliced(w, shape, [0], [0], [axis]), vector(w, length), *behind, axis=0))

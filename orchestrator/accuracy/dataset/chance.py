@@ -103,7 +103,7 @@ class _Trials:
                 other = pairing[index]
                 key = (index, self._keys[other])
                 if key not in self._known:
-                    name, inputs, outputs, _ = self._samples[index]
+                    name, inputs, outputs, *_ = self._samples[index]
                     self._known[key] = self._measure.results(name, outputs, inputs, self._labels[other])
                 results[index] = self._known[key]
         return found
@@ -141,7 +141,7 @@ class _Trials:
             return False
         results = {}
         for index in self._chosen:
-            name, inputs, outputs, _ = self._samples[index]
+            name, inputs, outputs, *_ = self._samples[index]
             results[index] = self._measure.results(name, outputs, inputs, Label(None))
         return self._score(results) == reference
 
@@ -149,7 +149,7 @@ class _Trials:
         """For labels that cannot be shuffled, such as those of one class: each output's values in random order."""
         trials: list[_Results] = [{} for _ in range(_LEAST_SHUFFLES)]
         for index in self._chosen:
-            name, inputs, outputs, _ = self._samples[index]
+            name, inputs, outputs, *_ = self._samples[index]
             for results in trials:
                 results[index] = self._measure.results(name, self._scramble(outputs), inputs, self._labels[index])
         # An output with one value has no other order.
@@ -189,7 +189,7 @@ class _Trials:
         scores = []
         # Several are tried, since the reference may be wrong about one.
         for source in [index for index in self._chosen if self._keys[index] == common[0][0]][:3]:
-            name, inputs, outputs, _ = self._samples[source]
+            name, inputs, outputs, *_ = self._samples[source]
             by_class = {
                 key: self._measure.results(name, outputs, inputs, self._labels[index])
                 for key, index in self._examples().items()

@@ -20,7 +20,6 @@ from orchestrator.samples.store import Array
 _MOST_BOXES = 100
 """Of one class in one image, as in COCO."""
 _ANY_AREA = [0, 1e10]
-_CONFIDENT = 0.25
 _SAME_OBJECT = 0.5
 _quiet = ContextVar("quiet", default=False)
 
@@ -105,13 +104,6 @@ def mean_ap(images: Sequence[Matches], min_iou: float | None) -> float:
     with _quietly():
         evaluator.accumulate()
     return float(evaluator.eval["precision"].mean())
-
-
-def as_objects(found: Found) -> Objects:
-    """The label that the confident boxes of `found` agree with in full."""
-    confident = found.take(found.scores >= _CONFIDENT)
-    boxes = np.concatenate([confident.corners[:, :2], confident.corners[:, 2:] - confident.corners[:, :2]], axis=1)
-    return Objects((1, 1), boxes.tolist(), confident.classes.astype(np.int64).tolist())
 
 
 def answers(found: Found, objects: Objects) -> Iterator[tuple[Any, int]]:

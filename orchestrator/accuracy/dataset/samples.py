@@ -1,21 +1,21 @@
 """The samples of a labelled set one by one, whatever batches they were run in."""
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from orchestrator.accuracy import faults
-from orchestrator.accuracy.detections.boxes import NOTHING, in_photo
-from orchestrator.accuracy.detections.decode import class_count, decode, numbers_images
+from orchestrator.accuracy.detections.boxes import NOTHING, Found, in_photo, suppress
+from orchestrator.accuracy.detections.decode import candidates, class_count, numbers_images
 from orchestrator.accuracy.detections.fit import require_fit
 from orchestrator.core.errors import InputError
 from orchestrator.core.tensors import Frame
 from orchestrator.recipe.detections import Detections
 from orchestrator.samples.rows import BatchAxes, InputRows, read_input_rows, split_inputs, split_outputs
-from orchestrator.samples.store import Array, Tensors, read_tensors, sample_path
+from orchestrator.samples.store import Tensors, read_tensors, sample_path
 
 BOXES = "/boxes"
 """Among a detector's outputs: its final boxes as `Found.rows`, in fractions of the photo. A candidate whose outputs
@@ -33,6 +33,8 @@ class Sample(NamedTuple):
     inputs: Tensors
     reference: Tensors
     candidate: Tensors
+    before_nms: Found = NOTHING
+    """Of a detector that needs NMS: the reference's boxes that take part in it, in fractions of the photo."""
 
 
 class SampleReader:
@@ -81,40 +83,53 @@ class SampleReader:
         whole = Sample(names[0], inputs, reference, candidate)
         samples = self._split(whole, names, read_input_rows(paths["samples"])) if names[1:] else [whole]
         if self._decoding:
-            _add_boxes(samples, whole, self._decoding.detections, self._decoding.frames[number])
+            return _with_boxes(samples, whole, self._decoding.detections, self._decoding.frames[number])
         return samples
 
     def _split(self, whole: Sample, names: Sequence[str], rows: InputRows) -> list[Sample]:
-        _, inputs, reference, candidate = whole
+        inputs, reference = whole.inputs, whole.reference
         references = split_outputs(reference, self._axes, rows, len(names))
         if lost := [name for name in self._axes if name not in references[0]]:
             message = f"The output '{lost[0]}' cannot be divided among the samples of the batch from {names[0]}."
             raise InputError(message, "Remove `batch`.", code="no-batch-axis")
-        candidates = split_outputs(candidate, self._axes, rows, len(names))
-        return list(map(Sample, names, split_inputs(inputs, rows, len(names)), references, candidates))
+        outputs = split_outputs(whole.candidate, self._axes, rows, len(names))
+        return list(map(Sample, names, split_inputs(inputs, rows, len(names)), references, outputs))
 
 
-def _add_boxes(samples: Sequence[Sample], whole: Sample, detections: Detections, frames: Sequence[Frame]) -> None:
+def _with_boxes(samples: list[Sample], whole: Sample, detections: Detections, frames: Sequence[Frame]) -> list[Sample]:
     """The batch is decoded as a whole, since the rows that NMS selects have no batch axis."""
-    for sample, boxes in zip(samples, _boxes(whole.reference, whole.name, detections, frames), strict=True):
-        sample.reference[BOXES] = boxes
+    nms, units = detections.nms, detections.units
+
+    def add_boxes(outputs: Tensors, found: Found, frame: Frame) -> None:
+        outputs[BOXES] = _on_photo(suppress(found, nms) if nms else found, units, frame).rows()
+
+    images = _images(whole.reference, whole.name, detections, len(frames))
+    for row, (found, frame) in enumerate(zip(images, frames, strict=True)):
+        add_boxes(samples[row].reference, found, frame)
+        if nms:
+            taking_part = _on_photo(found.take(found.scores > nms.min_score), units, frame)
+            samples[row] = samples[row]._replace(before_nms=taking_part)
+
     sides = faults.Sample(whole.name, whole.reference, whole.candidate, {})
-    if any(faults.find_fault_of_set(name, sides) for name in detections.outputs):
-        return
-    with suppress(InputError):  # The comparison of outputs reports a candidate's wrong shape.
-        for sample, boxes in zip(samples, _boxes(whole.candidate, whole.name, detections, frames), strict=True):
-            sample.candidate[BOXES] = boxes
+    if not any(faults.find_fault_of_set(name, sides) for name in detections.outputs):
+        with contextlib.suppress(InputError):  # The comparison of outputs reports a candidate's wrong shape.
+            images = _images(whole.candidate, whole.name, detections, len(frames))
+            for sample, found, frame in zip(samples, images, frames, strict=True):
+                add_boxes(sample.candidate, found, frame)
+    return samples
 
 
-def _boxes(outputs: Tensors, name: str, detections: Detections, frames: Sequence[Frame]) -> list[Array]:
-    images = decode(outputs, detections)
+def _images(outputs: Tensors, name: str, detections: Detections, count: int) -> list[Found]:
+    """The boxes of each of `count` images, before NMS."""
+    images = candidates(outputs, detections)
     # Only rows that name their image can leave the last images out.
-    if len(images) > len(frames) or (len(images) < len(frames) and not numbers_images(outputs, detections)):
-        message = f"The outputs for {name} hold the boxes of {len(images)} image(s), where there are {len(frames)}."
+    if len(images) > count or (len(images) < count and not numbers_images(outputs, detections)):
+        message = f"The outputs for {name} hold the boxes of {len(images)} image(s), where there are {count}."
         raise InputError(message, "Give each image as a sample of its own, and remove `batch`.", code="no-batch-axis")
-    tables = []
-    for found, frame in zip(images + [NOTHING] * len(frames), frames, strict=False):
-        # Lists of fixed size fill their unused rows with a score of 0 or less.
-        used = found.take((found.scores > 0) & np.isfinite(found.rows()).all(axis=1)).in_order()
-        tables.append(used._replace(corners=in_photo(used.corners, detections.units, frame)).rows())
-    return tables
+    return images + [NOTHING] * (count - len(images))
+
+
+def _on_photo(found: Found, units: str | None, frame: Frame) -> Found:
+    # Lists of fixed size fill their unused rows with a score of 0 or less.
+    used = found.take((found.scores > 0) & np.isfinite(found.rows()).all(axis=1)).in_order()
+    return used._replace(corners=in_photo(used.corners, units, frame))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from orchestrator.accuracy.dataset.builtin import BUILT_IN
-from orchestrator.accuracy.dataset.mean_ap import as_objects
+from orchestrator.accuracy.dataset.likely_objects import likely_objects
 from orchestrator.accuracy.dataset.measure import Measure
 from orchestrator.accuracy.dataset.samples import BOXES, Sample
 from orchestrator.accuracy.dataset.tally import Collected, Counts
@@ -35,13 +35,14 @@ def score(
 class _Scorer:
     def __init__(self, metric: DatasetMetric, base: Path) -> None:
         self._metric, self._broken = metric, False
+        self._rng = np.random.default_rng(0)  # Every candidate gets the same labels.
         self._measure = Measure(metric, base)
         self._tally = Collected(self._measure.score) if metric.aggregate or metric.is_map else Counts()
 
     def add(self, sample: Sample, label: Label | None) -> None:
-        name, inputs, reference, candidate = sample
+        name, inputs, reference, candidate, before_nms = sample
         if label is None and self._metric.is_map:
-            label = Label(None, objects=as_objects(Found.from_rows(reference[BOXES])))
+            label = Label(None, objects=likely_objects(Found.from_rows(reference[BOXES]), before_nms, self._rng))
         elif label is None:
             label = Label(BUILT_IN[self._metric.metric].answer(reference[self._metric.output or ""], self._metric))
         ours = self._measure.results(name, reference, inputs, label)

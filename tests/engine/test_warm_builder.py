@@ -43,6 +43,12 @@ def test_one_process_builds_in_turn_each_with_its_own_log_and_a_dead_one_is_repl
     assert [len(builders(tmp_path)), len(set(builders(tmp_path)))] == [4, 2]
 
 
+def test_asking_the_parser_costs_no_builder(bench, tmp_path):
+    for parse_only in (True, False, True, False):
+        assert bool(bench.build(linear()[0], parse_only=parse_only).engine_bytes) != parse_only
+    assert [len(builders(tmp_path)), len(set(builders(tmp_path)))] == [4, 1]
+
+
 def test_a_builder_that_gets_no_work_ends(bench, tmp_path, monkeypatch):
     monkeypatch.setattr(process, "_IDLE_SECONDS", 0.01)
     bench.build(linear()[0])

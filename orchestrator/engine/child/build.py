@@ -45,25 +45,38 @@ def build(job: BuildJob, channel: Channel) -> object:
     if _Tools.adapter:
         channel.log(f"{_Tools.adapter.title}, still loaded")
     adapter = _Tools.adapter = _Tools.adapter or Adapter.start(job.options.runtime, job.plugins, channel)
-    if job.options.parse_only:
-        channel.phase("parsing the model")
-        builder = _create_builder(adapter)
-        _parser = parse(adapter, adapter.create_network(builder, strong=job.options.typing == "strong"), job)
-        channel.finish(dict(engine_bytes=0))
-        return
-    gpu = find_gpu()
-    target = _rtx_target(adapter, gpu, job.options.capability) if adapter.is_rtx else None
-    # TensorRT chooses kernels by timing them, and may take all of the GPU's memory. TensorRT-RTX uses the CPU alone.
-    with gpu_lock(gpu, channel, exclusive=True) if gpu and not adapter.is_rtx else nullcontext():
-        plan, findings = _build_plan(adapter, job, gpu, target)
-    channel.phase("writing the engine")
-    (job.folder / "model.engine").write_bytes(plan)
-    result = dict(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options))
-    # TensorRT-RTX starts quickly, and a plugin may keep state.
-    if adapter.is_rtx or job.plugins or gpu is None or gpu.memory_bytes < _ROOM_TO_STAY:
+    result = _parse_only(adapter, job) if job.options.parse_only else _build_engine(adapter, job)
+    if not _may_stay(adapter, job):
         channel.finish(result)
     channel.result(result)
     return STAY
+
+
+def _may_stay(adapter: Adapter, job: BuildJob) -> bool:
+    """TensorRT-RTX starts quickly, and a plugin may keep state."""
+    if adapter.is_rtx or job.plugins:
+        return False
+    gpu = find_gpu()
+    return gpu is not None and gpu.memory_bytes >= _ROOM_TO_STAY
+
+
+def _parse_only(adapter: Adapter, job: BuildJob) -> dict[str, Any]:
+    adapter.channel.phase("parsing the model")
+    network = adapter.create_network(_create_builder(adapter), strong=job.options.typing == "strong")
+    adapter.errors.clear()
+    parse(adapter, network, job)
+    return dict(engine_bytes=0)
+
+
+def _build_engine(adapter: Adapter, job: BuildJob) -> dict[str, Any]:
+    gpu = find_gpu()
+    target = _rtx_target(adapter, gpu, job.options.capability) if adapter.is_rtx else None
+    # TensorRT chooses kernels by timing them, and may take all of the GPU's memory. TensorRT-RTX uses the CPU alone.
+    with gpu_lock(gpu, adapter.channel, exclusive=True) if gpu and not adapter.is_rtx else nullcontext():
+        plan, findings = _build_plan(adapter, job, gpu, target)
+    adapter.channel.phase("writing the engine")
+    (job.folder / "model.engine").write_bytes(plan)
+    return dict(engine_bytes=plan.nbytes, findings=findings + tf32_findings(adapter, gpu, job.options))
 
 
 def _rtx_target(adapter: Adapter, gpu: Gpu | None, capability: str | None) -> Any:

@@ -45,8 +45,8 @@ from orchestrator.graph.files import load_model
 from orchestrator.samples.store import Tensors, read_folder, sample_path, write_tensors
 from orchestrator.targets.lookup import traits_for
 
-CASES_AT_ONCE = 12
-"""One command runs so many, so that they share a loaded builder and the CPU works while the GPU does."""
+CASES_AT_ONCE = 4
+"""So that the CPU works while the GPU does. One command runs all cases, which then share a loaded builder."""
 KEPT_FILES = ("report.json", "build.log", "constraints.json")
 
 
@@ -89,7 +89,7 @@ class Campaign:
         if not (recipes := {recipe: folder for recipe, folder in recipes.items() if not self.has(recipe.stem)}):
             return
         started = time.monotonic()
-        self.command("run", *recipes, "--executor", self.executor, "--jobs", len(recipes), *self._settings)
+        self.command("run", *recipes, "--executor", self.executor, "--jobs", CASES_AT_ONCE, *self._settings)
         seconds = round(time.monotonic() - started, 1) if len(recipes) == 1 else None
         for recipe, folder in recipes.items():
             artifacts = self.work / "artifacts" / recipe.stem
@@ -240,10 +240,7 @@ def main() -> None:
     cases = [folder for folder in folders if (folder / "case.json").exists()]
     for folder in (folder for folder in folders if folder not in cases):
         run_model(campaign, folder, rivals=arguments.rivals)
-    cases = [folder for folder in cases if not campaign.has(folder.name)]
-    while cases and campaign.seconds_left:
-        batch, cases = cases[:CASES_AT_ONCE], cases[CASES_AT_ONCE:]
-        campaign.run({case_recipe(campaign, folder): folder for folder in batch})
+    campaign.run({case_recipe(campaign, folder): folder for folder in cases})
 
 
 if __name__ == "__main__":

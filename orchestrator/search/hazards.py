@@ -12,7 +12,7 @@ from orchestrator.graph.ops import MOVERS
 from orchestrator.graph.plan import Choice, Plan
 from orchestrator.graph.precision.constants import FP16_MAX, FP16_TINY
 from orchestrator.graph.signature import moves_only
-from orchestrator.graph.values import has_subgraphs, inputs_of, name_of, op_of, precision_of, scalar, subgraphs
+from orchestrator.graph.values import behind, has_subgraphs, inputs_of, name_of, op_of, precision_of, scalar, subgraphs
 from orchestrator.search.units import Raised, Units
 
 HazardCode = Literal["overflow", "underflow", "low-headroom"]
@@ -25,7 +25,7 @@ _LEAST_RADICAND = 2.0**-20
 """The limit for a value that reaches the division only through other nodes, such as a variance before its Sqrt."""
 _MERGING_OPS = {"Add", "Max", "Clip", "ReduceMean", "ReduceSum", "ReduceMax"}
 """Their result can be large though some of their terms are small."""
-_OPS_THAT_KEEP_SMALL = MOVERS | _MERGING_OPS | {"Sqrt", "Abs"}
+_OPS_THAT_KEEP_SMALL = MOVERS | _MERGING_OPS | {"Sqrt", "Abs", "Min"}
 """Where their result is small, so was their input."""
 
 
@@ -226,5 +226,6 @@ def _source_of_small_values(node: ir.Node | None) -> ir.Value | None:
     is_square_root = op_of(node) == "Pow" and scalar(node.inputs[1]) == 0.5
     if not is_square_root and op_of(node) not in _OPS_THAT_KEEP_SMALL:
         return None
-    activations = {value for value in inputs_of(node) if precision_of(value) and not value.is_initializer()}
+    floats = filter(precision_of, inputs_of(node))
+    activations = {value for value in floats if not behind(value, {"Expand"}).is_initializer()}
     return activations.pop() if len(activations) == 1 else None

@@ -14,12 +14,12 @@ from orchestrator.graph.blocks.attention import match_attention
 from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.parts import filled_like, writer_for
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
-from orchestrator.graph.values import constant, inputs_of, op_of
+from orchestrator.graph.values import constant, inputs_of, op_of, scalar
 from orchestrator.graph.writer import Writer
 
 _ALIGNMENT = 8
 _ON_WEIGHTS = frozenset(["Cast", "Identity", "Mul", "Where", "IsNaN"])
-"""Elementwise nodes that leave a weight of zero finite."""
+"""The elementwise nodes that may lie between the Softmax and the product with the values."""
 _ON_SCORES = _ON_WEIGHTS | {"Div", "Add", "Sub", "Max", "Tanh"}
 
 
@@ -53,12 +53,16 @@ class AlignKeys(NodeRewrite):
             product.replace_input_with(1, longer)
 
         rows = {member.outputs[0] for member in (scoring, *between)}
+        may_be_spoilt = not _added_weights_stay_finite(between[between.index(node) + 1 :], rows)
         for member in between:
             _widen_operands(writer_for(w.editor, member), member, rows, keys, more)
         for value in rows:
             value.shape = value.shape and ir.Shape([*value.shape[:-1], keys + more])
 
         is_key = np.arange(keys + more) < keys
+        if may_be_spoilt:
+            m = writer_for(w.editor, mixing)
+            mixing.replace_input_with(0, m.Where(is_key, inputs_of(mixing)[0], m.weights(0.0)))
         return w.like(node, w.Where(is_key, inputs_of(node)[0], w.weights(-math.inf)))
 
 
@@ -87,6 +91,8 @@ def _elementwise_between(first: ir.Node, last: ir.Node, operators: frozenset[str
         result = node.outputs[0]
         if result.is_graph_output() or sizes(result)[-1:] not in ([], [keys]):
             return None
+        if result.dtype is not None and result.dtype.is_integer():  # The zeros that are added could be divisors.
+            return None
         for reader, index in result.uses():
             if (reader, index) == (last, 0) or reader in found[1:]:
                 continue
@@ -98,7 +104,24 @@ def _elementwise_between(first: ir.Node, last: ir.Node, operators: frozenset[str
 
 def _keeps_rows(node: ir.Node, keys: int) -> bool:
     """A Reshape of the leading axes, such as Swin has around its mask."""
-    return op_of(node) == "Reshape" and constant(node.inputs[1]) is not None and sizes(node.outputs[0])[-1:] == [keys]
+    if op_of(node) != "Reshape" or (stated := constant(node.inputs[1])) is None:
+        return False
+    before, after = sizes(inputs_of(node)[0]), sizes(node.outputs[0])
+    copies_keys_to_leading_axis = 0 in stated[len(before) - 1 : -1]
+    return before[-1:] == after[-1:] == [keys] and not copies_keys_to_leading_axis
+
+
+def _added_weights_stay_finite(on_weights: list[ir.Node], rows: set[ir.Value]) -> bool:
+    """Whether these nodes leave the added keys' weights finite in every row whose other weights they leave finite.
+
+    Their values are zeros, but zero times infinity or NaN is NaN. A mask, for one, clears the NaN of a row in which
+    every key is hidden, but only for the keys that it knows.
+    """
+    for node in on_weights:
+        others = [] if op_of(node) == "Reshape" else [value for value in inputs_of(node) if value not in rows]
+        if not all(number is not None and abs(number) <= 1 for number in map(scalar, others)):
+            return False
+    return True
 
 
 def _widen_operands(w: Writer, node: ir.Node, rows: set[ir.Value], keys: int, more: int) -> None:

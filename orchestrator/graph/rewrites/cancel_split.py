@@ -18,6 +18,9 @@ from orchestrator.graph.tidy import remove_unused
 from orchestrator.graph.values import Editor, constant, inputs_of, op_of, precision_of
 from orchestrator.graph.writer import END, Writer
 
+_REACH = 8
+"""The most nodes on a way from the cut back to a Concat that it undoes. Each is written anew for every piece."""
+
 
 class _Cut(NamedTuple):
     """A stretch of one axis."""
@@ -100,15 +103,15 @@ def _passed_through(node: ir.Node, axis: int) -> list[ir.Value]:
     return [source] if kept else []
 
 
-def _is_joined_at(value: ir.Value, cut: _Cut) -> bool:
+def _is_joined_at(value: ir.Value, cut: _Cut, reach: int = _REACH) -> bool:
     """Whether the cut takes whole operands of Concats."""
     node = value.producer()
-    if node is None:
+    if node is None or not reach:
         return False
     if _concat_axis(node) == cut.axis:
         return cut.start < cut.end and {cut.start, cut.end} <= set(_edges(inputs_of(node), cut.axis))
     sources = _passed_through(node, cut.axis)
-    return bool(sources) and all(_is_joined_at(source, cut) for source in sources)
+    return bool(sources) and all(_is_joined_at(source, cut, reach - 1) for source in sources)
 
 
 def _joins(value: ir.Value, axis: int) -> Iterator[ir.Node]:

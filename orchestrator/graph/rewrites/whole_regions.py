@@ -3,6 +3,7 @@
 A Clip cuts the region in two. Pads can leave whole blocks outside any region, at nearly twice the time.
 """
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,7 +13,7 @@ from orchestrator.graph.blocks.attention import match_attention
 from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.parts import filled_like
 from orchestrator.graph.rewrites.rewrite import NodeRewrite
-from orchestrator.graph.values import constant, inputs_of, op_of, precision_of
+from orchestrator.graph.values import constant, inputs_of, op_of, precision_of, scalar
 from orchestrator.graph.writer import Writer
 
 _OUTSIDE_REGIONS = frozenset(["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
@@ -33,8 +34,7 @@ class WholeRegions(NodeRewrite):
             return False
         if any(op_of(other) in _OUTSIDE_REGIONS for other in (*node.predecessors(), *node.successors())):
             return False
-        # A Clip that lacks a bound has the type's greatest number for one, which a lower type could not hold.
-        return len(inputs_of(node)) == 3 if op_of(node) == "Clip" else bool(_margins(node))
+        return _has_both_bounds(node) if op_of(node) == "Clip" else bool(_margins(node))
 
     def worth_a_build(self, sites: Sequence[ir.Node]) -> bool:
         """Only a model with attention is likely to have a region."""
@@ -51,6 +51,15 @@ class WholeRegions(NodeRewrite):
             back = [filled_like(w, result, axis, after, fill)] if after else []
             result = w.Concat(*front, result, *back, axis=axis)
         return result
+
+
+def _has_both_bounds(clip: ir.Node) -> bool:
+    """Whether both are known numbers. A Clip ignores a bound of NaN, which Max and Min would pass on.
+
+    A Clip that lacks a bound has the type's greatest number for one, which a lower type could not hold.
+    """
+    bounds = [scalar(value) for value in clip.inputs[1:]]
+    return len(bounds) == 2 and all(bound is not None and not math.isnan(bound) for bound in bounds)
 
 
 def _margins(pad: ir.Node) -> dict[int, tuple[int, int]]:

@@ -132,7 +132,7 @@ class Analysis:
             if value.is_graph_output() and declared is not None:  # Making an input dynamic leaves these behind.
                 declared = [self._symbol() for _ in declared]
             if value.index() == 0 and not node.domain:
-                sizes = self._by_partial_target(node) or self._by_broadcasting(node, sizes)
+                sizes = self._by_partial_target(node) or self._by_broadcasting(node, self._by_scales(node, sizes))
             if sizes is not None and declared is not None and len(sizes) == len(declared):
                 sizes = [old if new < 0 <= old else new for old, new in zip(declared, sizes, strict=True)]
             self._sizes[value] = declared if sizes is None else sizes
@@ -176,6 +176,17 @@ class Analysis:
         if node.op_type == "Reshape" and not node.attributes.get_int("allowzero", 0):
             sizes = [source[axis] if size == 0 and axis < len(source) else size for axis, size in enumerate(sizes)]
         return [self._rest(source, sizes) if size == -1 else size for size in sizes]
+
+    def _by_scales(self, node: ir.Node, inferred: list[int] | None) -> list[int] | None:
+        """ONNX forgets a dynamic size that a Resize scales by 1, such as the batch's."""
+        if inferred is None or node.op_type != "Resize" or "axes" in node.attributes:
+            return inferred
+        if node.attributes.get_string("coordinate_transformation_mode", "") == "tf_crop_and_resize":
+            return inferred
+        scales, source = self._small(inputs_of(node)[-1]), self._shape(inputs_of(node)[0])
+        if scales is None or source is None or scales.dtype != np.float32 or scales.shape != (len(source),):
+            return inferred
+        return [old if scale == 1 else new for old, new, scale in zip(source, inferred, scales, strict=True)]
 
     def _by_broadcasting(self, node: ir.Node, inferred: list[int] | None) -> list[int] | None:
         """Where two dynamic sizes meet, ONNX forgets both."""

@@ -50,6 +50,17 @@ TRAPS = {
         keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  shares = Softmax<axis = -1>(scores)
         mixed = MatMul(shares, q)  again = MatMul(mixed, keys)  both = Add(again, scores)
         later = Softmax<axis = -1>(both)  y = MatMul(later, q) }""",
+    "a Reshape of the scores that copies their number": """(float[2,6,8] q) => (float[?,?,?] y)
+        <int64[4] apart = {-1, 1, 0, 6}, int64[3] back = {-1, 6, 6}> {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  rows = Reshape(scores, apart)
+        capped = Tanh(rows)  again = Reshape(capped, back)  shares = Softmax<axis = -1>(again)
+        y = MatMul(shares, q) }""",
+    "scores that are divided as integers": """(float[n,3,8] q) => (float[?,?,?] y) <int32[3] by = {1, 2, 3}> {
+        keys = Transpose<perm = [0, 2, 1]>(q)  scores = MatMul(q, keys)  whole = Cast<to = 6>(scores)
+        less = Div(whole, by)  real = Cast<to = 1>(less)  shares = Softmax<axis = -1>(real)  y = MatMul(shares, q) }""",
+    "a split behind hundreds of Concats": f"""(float[n,2,1] a) => (float[?,?,?] y) {{ c0 = Concat<axis = 1>(a, a)
+        {" ".join(f"c{step + 1} = Concat<axis = 2>(c{step}, c0)" for step in range(500))}
+        y, rest = Split<axis = 1, num_outputs = 2>(c500) }}""",
     "a split of a split": """(float[n,2,3] a, float[n,1,3] b) => (float[?,?,?] y)
         <int64[2] outer = {3, 2}, int64[2] inner = {2, 1}> {
         all = Concat<axis = 1>(a, b, a)  front, back = Split<axis = 1>(all, outer)
@@ -99,6 +110,11 @@ TRAPS = {
         word = Gather(words, at)  number = Cast<to = 1>(word)  y = Add(x, number) }""",
 }
 SITES = {
+    "cancel_split, where one level is resized and gives all their batch size": """(float[n,2,2,2] x)
+        => (float[?,?,?] y) <float[4] twice = {1, 1, 2, 2}, int64[2] rest = {4, -1}, int64[2] halves = {2, 2}> {
+        large = Resize(x, , twice)  fine = Concat<axis = 1>(large, large)  coarse = Concat<axis = 1>(x, x)
+        batch = Shape<end = 1>(fine)  flat = Concat<axis = 0>(batch, rest)  a = Reshape(fine, flat)
+        b = Reshape(coarse, flat)  table = Concat<axis = 2>(a, b)  boxes, y = Split<axis = 1>(table, halves) }""",
     "bias_free_qkv, behind two spelled-out norms": f"""{NORM}
         <float two = {{2}}, float tiny = {{0.01}}, int64[1] last = {{-1}}> {{
         {spelled("x", "first")}  scaled = Mul(first, wg)  shifted = Add(scaled, ws)  {spelled("shifted", "rows")}

@@ -2,10 +2,12 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 
 from orchestrator.accuracy.spread import likely_ratio, pooled
+from orchestrator.core.choices import BuildChoices
 from orchestrator.core.measurements import Comparison, LayerTime, OutputError
 from orchestrator.graph.emulation.session import CannotRunError
 from orchestrator.recipe.acceptance import OutputGate
@@ -13,6 +15,7 @@ from orchestrator.search.accuracy.blame import Blame
 from orchestrator.search.accuracy.min_cut import estimate_raises
 from orchestrator.search.budget import builds_worth_it
 from orchestrator.search.candidate import Candidate
+from orchestrator.search.speed.builder import BuilderKnob
 from tests.graph.rewriting import parse, space_of
 from tests.search.scripted import BARRIER, UNROLL, Script, all_fp32, rounding
 
@@ -158,6 +161,23 @@ def test_engines_that_were_built_ahead_are_used_though_the_time_is_up(tmp_path):
             return super().run(candidates)
 
     assert large(Slow).search(tmp_path, builds=24).gains.keys() == {UNROLL, BARRIER}
+
+
+def test_a_change_that_was_built_ahead_and_lost_is_not_made_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("orchestrator.search.accuracy.on_engines._BOLDER_RIVAL_COST", 0)  # The lead has no rival.
+
+    class Likely(BuilderKnob):
+        def offers(self, start):
+            return [replace(offer, likely=True) for offer in super().offers(start)]
+
+    script = large(knobs=(Likely(BuildChoices(aux_streams=4)),), slow_builds=True)
+    # The engines are built ahead by the plain engine's profile, which is only built if a first emulation passes.
+    first_error, script.engine = [0.5], rounding(1.6)
+    script.emulated = lambda one: first_error.pop() if first_error else script.engine(one)
+    script.ms = lambda one: 1 - 0.2 * len(one.rewrites) + 0.1 * bool(one.builder.aux_streams)
+    best = script.search(tmp_path, builds=24).best.candidate
+    assert any(one.builder.aux_streams and one.rewrites for one in script.built)
+    assert (best.rewrites.keys(), best.builder.aux_streams) == ({UNROLL, BARRIER}, None)
 
 
 def test_a_rewrite_that_only_the_plans_own_profile_suggests_is_still_tried(tmp_path):

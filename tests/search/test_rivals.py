@@ -76,7 +76,9 @@ def test_slow_builds_of_a_rewrite_go_only_to_the_fastest_way_to_quantise(tmp_pat
     model = parse(text, a=filters(16, 16, 2, 2), c=filters(16, 16, 1, 1))
     space = space_of(model, tmp_path, default="int8", weak=True)
     script = Script(lambda one: 0.5, ms=ms, knobs=(PlacementKnob(space, Candidate()),), slow_builds=True)
-    best = script.search_in(space, rewrites=["patch_conv"]).best.candidate
+    found = script.search_in(space, rewrites=["patch_conv"])
+    best = found.best.candidate
+    assert found.gains.get("the placement throughout") == (pytest.approx(1 / 0.7) if winner == "explicit" else None)
     assert (best.quantisation.mode, list(best.rewrites)) == (winner, ["patch_conv"])
     assert (best.quantisation.placement == "throughout") == (winner == "explicit")
     assert [one for one in script.built if one.rewrites] == [best]

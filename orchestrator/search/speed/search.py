@@ -46,6 +46,8 @@ class SpeedSearch:
         """The offers for which `first_round` has named engines, by their start."""
         self._decided: set[str] = set()
         """The changes that `decide` has judged for good."""
+        self._decided_gains: dict[str, float] = {}
+        """The gains of those that it kept."""
 
     def first_round(self, start: Candidate, similar: Outcome) -> list[Candidate]:
         """What `run` will build first, should `start` pass. The profile of a `similar` engine stands in for its own."""
@@ -58,9 +60,10 @@ class SpeedSearch:
         outcome = self._engines.outcomes[start]
         self._start_ratio = outcome.ratio
         likely = [offer for knob in knobs for offer in knob.offers(outcome) if offer.likely]
-        best = self._improve(Fastest(start), likely).candidate if likely else start
+        best = self._improve(Fastest(start), likely) if likely else Fastest(start)
         self._decided = {offer.name for offer in likely}
-        return best
+        self._decided_gains = {name: gain for name, gain in best.gains.items() if name in self._decided}
+        return best.candidate
 
     def run(self, start: Candidate, goal: Goal) -> Fastest:
         """The fastest plan found that is as accurate as needed. `start` must have passed on an engine."""
@@ -68,7 +71,7 @@ class SpeedSearch:
         self._start_ratio = outcome.ratio
         best = Fastest(start)
 
-        foreseen = self._foreseen.get(start, [])
+        foreseen = [offer for offer in self._foreseen.get(start, []) if offer.name not in self._decided]
         if foreseen:
             best = self._improve(best, foreseen)
         foreseen_names = {offer.name for offer in foreseen}
@@ -84,7 +87,7 @@ class SpeedSearch:
         for narrow in narrowings:
             if self._misses(best.candidate, goal):
                 best = self._settle(best, narrow(best.candidate))
-        return self._with_speedup(best)
+        return self._with_speedup(self._with_decided_gains(best))
 
     def _improve(self, best: Fastest, offers: Sequence[Offer]) -> Fastest:
         """Try the offers on top of `best`, in batches of as many as the budget can judge at once."""
@@ -198,6 +201,12 @@ class SpeedSearch:
         if len(timed) == 1 and not goal.limits_time:
             return False
         return goal.missed_by(candidate, self._fp32, self._engines.time(timed))
+
+    def _with_decided_gains(self, best: Fastest) -> Fastest:
+        """A rival that has won since has none of the changes that `decide` kept."""
+        in_use = {name for knob in self._knobs for name in knob.in_use(best.candidate)}
+        kept = {name: gain for name, gain in self._decided_gains.items() if name in in_use}
+        return replace(best, gains=kept | best.gains)
 
     def _with_speedup(self, best: Fastest) -> Fastest:
         if best.candidate == self._plain:

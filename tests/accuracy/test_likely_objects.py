@@ -8,6 +8,7 @@ import pytest
 from orchestrator.accuracy.dataset.samples import BOXES, Sample
 from orchestrator.accuracy.dataset.score import score
 from orchestrator.accuracy.detections.boxes import Found, suppress
+from orchestrator.core.errors import InputError
 from orchestrator.recipe.acceptance import DatasetGate
 from orchestrator.recipe.detections import Nms
 from orchestrator.samples.labels.objects import Objects
@@ -45,3 +46,11 @@ def test_moved_boxes_lose_about_what_the_true_labels_show():
     true, guessed = losses(0.015, 0)
     assert true > 0.1
     assert guessed == pytest.approx(true, rel=0.3)
+
+
+def test_a_reference_that_finds_nothing_asks_for_labels():
+    nothing = {BOXES: np.array([[0.1, 0.1, 0.4, 0.4, 1e-6, 0]])}
+    metrics = [DatasetGate(metric="map", max_loss=0.01).measurement()]
+    with pytest.raises(InputError, match="not confident of any box") as raised:
+        score(metrics, [Sample("only", {}, nothing, nothing)], None, Path())
+    assert "calibration.labels" in raised.value.fix

@@ -23,7 +23,7 @@ def score(
     metrics: Sequence[DatasetMetric], samples: Iterable[Sample], labels: Iterator[Label] | None, base: Path
 ) -> list[DatasetScore]:
     """Without `labels`, the reference's own answers stand for them."""
-    scorers = [_Scorer(metric, base) for metric in metrics]
+    scorers = [_Scorer(metric, base, labelled=labels is not None) for metric in metrics]
     with np.errstate(all="ignore"):
         for sample in samples:
             label = next(labels) if labels else None
@@ -33,8 +33,8 @@ def score(
 
 
 class _Scorer:
-    def __init__(self, metric: DatasetMetric, base: Path) -> None:
-        self._metric, self._broken = metric, False
+    def __init__(self, metric: DatasetMetric, base: Path, *, labelled: bool) -> None:
+        self._metric, self._labelled, self._broken = metric, labelled, False
         self._rng = np.random.default_rng(0)  # Every candidate gets the same labels.
         self._measure = Measure(metric, base)
         self._tally = Collected(self._measure.score) if metric.aggregate or metric.is_map else Counts()
@@ -62,6 +62,13 @@ class _Scorer:
 
     def result(self) -> DatasetScore:
         metric, found = self._metric, self._tally.estimate()
+        if not math.isfinite(found.reference) and metric.is_map and not self._labelled:
+            raise InputError(
+                f"The reference is not confident of any box in the {found.samples:,} calibration samples, which have "
+                "no labels, so the search has no objects to score.",
+                "Add `calibration.labels`, or calibrate on photos that show the objects.",
+                code="missing-label",
+            )
         if not math.isfinite(found.reference):
             raise InputError(
                 f"{metric.title} is {found.reference} for the reference itself, over {found.samples:,} samples.",

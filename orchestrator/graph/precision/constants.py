@@ -24,8 +24,8 @@ _VANISHES = 2.0**-21  # fewer than four significant bits are left
 _LOW = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _CARRY_MASKS = MOVERS | {"Add", "Sub", "Mul", "Min", "Max", "Sum"}
 _IGNORE_MASKED = {"Softmax", "Sigmoid", "Exp", "ReduceMax", "ArgMax", "MaxPool", "Attention"}
-_CARRY_EPSILONS = {"Sqrt", "Reciprocal", "Pow", "Min", "Max", "Clip", "Expand", "Reshape", "Unsqueeze", "Cast"}
-_CARRY_EPSILONS |= {"Concat"}
+_ON_EPSILONS = {"Sqrt", "Reciprocal", "Pow", "Min", "Max", "Clip"}
+_CARRY_EPSILONS = _ON_EPSILONS | {"Expand", "Reshape", "Unsqueeze", "Concat", "Cast"}
 _BOUNDS = {("Clip", 1, False), ("Clip", 2, True)} | {(op, i, op == "Min") for op in ("Min", "Max") for i in (0, 1)}
 """Operator, input and whether the value is positive: limits that no FP16 value can reach."""
 _FATES = {

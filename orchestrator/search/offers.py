@@ -135,7 +135,7 @@ class Offers:
     def _promising_sites(self, rewrite: Rewrite) -> dict[str, ir.Node]:
         model = self._space.sharpened if rewrite.needs_shapes else self._planner.model
         sites = exact_sites(rewrite, model, self._space.target)
-        if rewrite.whole_graph and any(site.name in self._overridden for site in sites):
+        if rewrite.removes_sites and any(site.name in self._overridden for site in sites):
             return {}
         return {name_of(site): site for site in sites if self._is_promising(rewrite, site)}
 

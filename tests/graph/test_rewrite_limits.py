@@ -7,6 +7,7 @@ import pytest
 
 from orchestrator.core.report import UsedRewrite
 from orchestrator.graph.precision.fuse_layernorm import find_fusions
+from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.prepare.normalise import prepare
 from orchestrator.graph.rewrites.catalogue import CATALOGUE, apply_rewrites
 from orchestrator.graph.shapes import Analysis
@@ -115,3 +116,14 @@ def test_what_the_target_refuses_is_neither_offered_nor_taken_from_a_lock_file(t
     assert bool(Offers(space, {}, CATALOGUE).adding(Candidate(), "bias_free_qkv").rewrites) == taken
     assert bool(unpack(locked, space).rewrites) == taken
     assert any(node.op_type == "LayerNormalization" for node in typed(space, locked.sites()).graph) == taken
+
+
+def test_an_override_passes_to_the_nodes_in_its_place_and_keeps_one_from_being_folded_away(tmp_path):
+    text = """(float[2,3] x) => (float[2,3] y) <float least = {-1}, float most = {1}> {
+        size = Shape(x)  same = Reshape(x, size)  held = Clip(same, least, most)  y = Exp(held) }"""
+    space = space_of(parse(text), tmp_path, [Selection("both", "fp32", ["node_same", "node_held"])])
+    offers = Offers(space, {}, CATALOGUE)
+    assert not offers.sites("fold_constants")
+    graph = typed(space, offers.adding(Candidate(), "whole_regions").rewrites).graph
+    types = {node.op_type: node.outputs[0].dtype.name for node in graph if node.op_type in ("Max", "Min", "Exp")}
+    assert types == {"Max": "FLOAT", "Min": "FLOAT", "Exp": "FLOAT16"}

@@ -25,6 +25,7 @@ class FoldConstants(Rewrite):
         size = Shape(x)  same = Reshape(x, size)
         ones = ConstantOfShape<value = float[1] {1}>(size)  y = Add(same, ones) }"""
     whole_graph = True
+    removes_sites = True
 
     def sites(self, model: ir.Model) -> list[ir.Node]:
         inner = [node for node in model.graph if not any(value.is_graph_output() for value in node.outputs)]

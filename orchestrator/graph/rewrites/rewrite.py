@@ -42,6 +42,8 @@ class Rewrite(ABC):
     """Whether a cut-out of a site and its neighbours shows what it does to the whole engine's time."""
     whole_graph: ClassVar[bool] = False
     """Whether it is applied at every site or at none. A lock file then does not list them."""
+    removes_sites: ClassVar[bool] = False
+    """Whether no node is left in a site's place, to which an override of the site could pass."""
     instead_of: ClassVar[str | None] = None
     """An earlier rewrite of the same sites. The search tries each in the other's place."""
 

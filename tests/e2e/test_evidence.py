@@ -157,3 +157,11 @@ def test_an_engine_that_errs_on_some_calls_is_judged_by_those(tmp_path, error, v
     assert finding(report, "engine-unsteady")
     assert report["outputs"]["y"]["max_abs"] == pytest.approx(error, abs=0.01)
     assert (report["artifacts"]["engine"] is not None) == (verdict == "pass")
+
+
+def test_a_search_says_that_an_engine_missed_only_on_some_calls(tmp_path):
+    made = Project(tmp_path, precision={"auto": True, "budget": {"max_builds": 2}})
+    report = made.report(env=stand_in_gpu(race="150:0.5"))
+    messages = [each["message"] for each in report["findings"] if each["code"] == "engine-unsteady"]
+    assert report["verdict"] == "fail"
+    assert sum(message.startswith("The search's engine 'plain' missed") for message in messages) == 1

@@ -41,12 +41,13 @@ def test_each_sample_gets_its_profile_and_the_most_usual_is_timed(bench, monkeyp
     assert backend in latency.method
 
 
-def test_the_call_that_differs_most_from_the_first_is_kept(bench, monkeypatch):
+@pytest.mark.parametrize("one_call_in", [3, 280])
+def test_the_call_that_differs_most_from_the_first_is_kept(bench, monkeypatch, one_call_in):
     result, [first] = bench.run(SAMPLES)
     assert not result.findings
     assert not (bench.folder / "out-repeated").exists()
 
-    monkeypatch.setenv("STANDIN_RACE", "3:0.5")
+    monkeypatch.setenv("STANDIN_RACE", f"{one_call_in}:0.5")
     result, [again] = bench.run(SAMPLES)
     [farthest] = read_folder(bench.folder / "out-repeated")
     assert [finding.code for finding in result.findings] == ["engine-unsteady"]

@@ -28,8 +28,10 @@ _MOST_SHAPES = 4
 """An engine has other kernels for other input shapes."""
 _SAMPLES_PER_SHAPE = 2
 """With two in turns, a value that is left over from the call before is a wrong one."""
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 100
-_SECONDS = 0.4
+_CALLS = 300
+"""They show a fault that strikes one call in a hundred, 19 times in 20."""
+_FEWEST_ROUNDS = 2
+_MOST_SECONDS = 4
 
 
 @dataclass
@@ -62,10 +64,8 @@ class Repeats:
     def run(self, outputs: Path) -> list[dict[str, Any]]:
         """Where results change, write a twin of the folder `outputs` with the farthest ones, and return a finding."""
         calls = differing = 0
-        deadline = time.monotonic() + _SECONDS
-        for round_number in range(_MOST_ROUNDS):
-            if round_number >= _FEWEST_ROUNDS and time.monotonic() > deadline:
-                break
+        deadline = time.monotonic() + _MOST_SECONDS
+        while calls < _FEWEST_ROUNDS * len(self._samples) or (0 < calls < _CALLS and time.monotonic() < deadline):
             for sample in self._samples:
                 calls += 1
                 differing += self._repeat(sample)
@@ -93,7 +93,8 @@ def distance_between(first: Array, later: Array) -> float:
     """The largest difference, as a share of the first call's largest magnitude."""
     if first.shape != later.shape:
         return math.inf
-    if first.tobytes() == later.tobytes():
+    # Views, since an output may have many megabytes and the time for repeats is short.
+    if np.array_equal(first.ravel().view(np.uint8), later.ravel().view(np.uint8)):
         return 0.0
     first, later = first.astype(np.float64), later.astype(np.float64)
     changed = (first != later) & ~(np.isnan(first) & np.isnan(later))

@@ -84,12 +84,21 @@ class CachedBench:
             self._context.judge.worst_outputs(run, reference, samples)
             for run, (samples, reference) in zip(runs, sets, strict=True)
         ]
-        on_real_samples = runs[0].result
+        on_real_samples, comparison = runs[0].result, self._case.compare(outputs)
+        if self._case.samples.ratio(comparison) > 1:
+            self._note_unsteady(candidate, [finding for run in runs for finding in run.result.findings])
         return EngineRun(
-            comparison=self._case.compare(outputs),
+            comparison=comparison,
             latency_ms=on_real_samples.latency.median if on_real_samples.latency else None,
             kernels=_with_nodes(on_real_samples.slowest_layers, graph),
         )
+
+    def _note_unsteady(self, missed: Candidate, findings: Sequence[Finding]) -> None:
+        """Once. It explains a plan that is slower or more precise than the predictions call for."""
+        for finding in findings:
+            if finding.code == "engine-unsteady" and all(known.code != finding.code for known in self.findings):
+                message = f"The search's engine '{missed.label}' missed the thresholds. {finding.message}"
+                self.findings.append(finding.model_copy(update={"message": message}))
 
 
 def _with_nodes(kernels: list[LayerTime], graph: Graph) -> list[LayerTime]:

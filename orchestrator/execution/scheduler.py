@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -48,7 +49,9 @@ class Workspace:
         self._key_locks: dict[str, threading.Lock] = {}
         self._entries: dict[str, Entry] = {}
         self._executor: Executor | None = None
-        self._turns: dict[str, threading.Semaphore] = {}
+        self._queues: dict[str, list[object]] = defaultdict(list)
+        """For each kind of task that takes turns, those at work and then those that wait."""
+        self._queue_moved = threading.Condition()
 
     @cached_property
     def executor(self) -> Executor:
@@ -63,20 +66,25 @@ class Workspace:
 
     @contextmanager
     def turn(self, task: Task[Record], progress: Progress) -> Iterator[None]:
-        """Holds all rows and their searches, together, to `task.at_once`."""
+        """Holds all rows and their searches, together, to `task.at_once`. The first to ask is the first to work."""
         if not task.at_once:
             yield
             return
-        with self._mutex:
-            turns = self._turns.setdefault(
-                repr((task.work, task.host, task.at_once)), threading.Semaphore(task.at_once)
-            )
-        while not turns.acquire(timeout=_TURN_SECONDS):
-            progress("waiting for its turn")
+        ticket, at_once = object(), task.at_once
+        with self._queue_moved:
+            queue = self._queues[repr((task.work, task.host, at_once))]
+            queue.append(ticket)
         try:
+            while True:
+                with self._queue_moved:
+                    if self._queue_moved.wait_for(lambda: ticket in queue[:at_once], _TURN_SECONDS):
+                        break
+                progress("waiting for its turn")
             yield
         finally:
-            turns.release()
+            with self._queue_moved:
+                queue.remove(ticket)
+                self._queue_moved.notify_all()
 
     def run(self, task: Task[Record], executor: Performer, progress: Progress, force: bool) -> tuple[Entry, bool]:
         """The result, and whether this call made it. Even when forced, a task runs once in a run."""

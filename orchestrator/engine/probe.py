@@ -7,7 +7,7 @@ from orchestrator.core.host import Host
 from orchestrator.core.record import silent
 from orchestrator.engine.jobs import ProbeJob
 from orchestrator.engine.launch import Launch, launch_here
-from orchestrator.engine.protocol import MODULES, TITLES, Work
+from orchestrator.engine.protocol import MODULES, TITLES, UNFINISHED_TRIAL, Work
 from orchestrator.engine.triage import explain
 
 _TIMEOUT = 300
@@ -35,4 +35,7 @@ def _ask(launch: Launch, work: Work, job: ProbeJob, title: str) -> Host:
         outcome = launch(work, job, Path(folder) / "probe.log", _TIMEOUT, silent)
     if outcome.result is None:
         return Host(problems=[explain(outcome, title, "run-failed").message])
-    return Host.model_validate(outcome.result)
+    found = Host.model_validate(outcome.result)
+    if any(runtime.refusal == UNFINISHED_TRIAL for runtime in found.runtimes):
+        return found.model_copy(update={"problems": [explain(outcome, title, "run-failed").message]})
+    return found

@@ -56,6 +56,12 @@ class Outcome:
     timed_out: bool = False
     kernel_ran_out_of_memory: bool = False
     log: str = ""
+    """Empty unless something went wrong."""
+
+    @property
+    def went_wrong(self) -> bool:
+        """A child may also die after it has sent a first result."""
+        return self.result is None or self.returncode != 0
 
 
 class _Idle:
@@ -140,7 +146,7 @@ def _run(order: Order, progress: Callable[[str], None], warm: subprocess.Popen[b
         else:
             _reap(child)
     outcome.kernel_ran_out_of_memory = _out_of_memory_kills() > kills_before
-    if outcome.result is None:
+    if outcome.went_wrong:
         outcome.log = order.log.read_text(encoding="utf-8", errors="replace")
     return outcome
 

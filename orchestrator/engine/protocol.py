@@ -24,6 +24,8 @@ Work = Literal["build", "run", "time", "sweep", "drive", "load", "probe-gpu", "p
 WAITING = "waiting for the GPU"
 REPEATED = "-repeated"
 """Ends the name of a second folder of outputs, which exists only where repeated calls gave other results."""
+UNFINISHED_TRIAL = "it crashed or hung on a test engine"
+"""Why a runtime refuses the GPU, until the child that tries it knows better."""
 NO_MEMORY = re.compile(r"out of memory|OutOfMemory|OUT_OF_MEMORY|bad_alloc|MemoryError|MemoryAllocation", re.I)
 
 LAYER_LINE = re.compile(

@@ -24,6 +24,8 @@ _FIXES = {
     "run-failed": f"Check that the samples lie within model.shapes, or try another TensorRT release. {_REDUCE}",
 }
 _NO_ROOM = re.compile(rf"OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT}|{errno.EFBIG})\]")
+_PYTHON_STACK = "Fatal Python error:"
+"""Starts what Python prints after a crash."""
 _BAD_ACCESS = {"SIGSEGV", "SIGBUS"}
 _SELF_INFLICTED = {"SIGABRT", "SIGILL", "SIGFPE", "SIGTRAP"}
 _WINDOWS_STATUS = {0xC0000005: "SIGSEGV", 0xC00000FD: "SIGSEGV", 0xC0000409: "SIGABRT"}
@@ -71,9 +73,11 @@ def _death(outcome: Outcome, default_code: str) -> tuple[str, str]:
     last_words = outcome.log[-4000:]
     if NO_MEMORY.search(last_words):
         return "out-of-memory", "ran out of memory"
+    last_line = outcome.log.partition(_PYTHON_STACK)[0].strip().rpartition("\n")[2]
     if name:
-        return "abort", f"aborted ({name})"
-    last_line = last_words.strip().rpartition("\n")[2]
+        # A library that aborts prints its reason, without the marks of the lines that went through the log.
+        reason = f": {last_line}" if last_line and not last_line.startswith(("[", "==")) else ""
+        return "abort", f"aborted ({name}{reason})"
     return default_code, f"exited with status {outcome.returncode}" + (f" ({last_line})" if last_line else "")
 
 

@@ -63,8 +63,9 @@ class Attempt:
         setup, model, results = self.context.setup, self.context.part.model, self.results
         results.toolchain = intended_toolchain(self.context.scope)
         if setup.no_builder and self.options.executor != "local":
+            causes = [each.message for each in setup.findings if each.code in ("gpu-refused", "host-problem")]
             raise InputError(
-                f"No worker can build for this target: {setup.no_builder}.",
+                "\n".join([f"No worker can build for this target: {setup.no_builder}.", *causes]),
                 "Use a machine with that GPU and TensorRT (`doctor` takes `--executor` too), or emulate without it.",
                 code="no-worker",
             )

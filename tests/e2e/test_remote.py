@@ -227,6 +227,12 @@ def test_a_command_that_leads_nowhere_is_a_clear_error(tmp_path, prefix, words):
     assert outcome(report) == ("error", "none", 2) and words in finding(report, "device-unreachable")["message"]
 
 
+def test_a_library_that_the_device_lacks_is_named(tmp_path):
+    last_words = "Could not load library libcudnn_ops_infer.so.8."  # As TensorRT 8.5 ends without it.
+    report = Project(tmp_path, target=None).run(executor=far_side(tmp_path, "8.5", fault=f"context:abort {last_words}"))
+    assert outcome(report) == ("error", "none", 2) and last_words in finding(report, "no-worker")["message"]
+
+
 def test_a_command_that_never_answers_is_stopped(tmp_path, monkeypatch):
     monkeypatch.setattr(connection, "START_SECONDS", 0.3)
     executor = open_executor("command:sh -c 'exec sleep 100'", tmp_path)

@@ -16,7 +16,7 @@ from orchestrator.engine.child.gpu import NoGpuError
 from orchestrator.engine.child.locks import gpu_lock
 from orchestrator.engine.child.trial import try_gpu
 from orchestrator.engine.driver import installed_driver
-from orchestrator.engine.protocol import MODULES, NO_MEMORY, TITLES
+from orchestrator.engine.protocol import MODULES, NO_MEMORY, TITLES, UNFINISHED_TRIAL
 
 if TYPE_CHECKING:
     from orchestrator.engine.jobs import ProbeJob
@@ -64,7 +64,7 @@ def probe_runtime(job: ProbeJob, channel: Channel) -> None:
     if not job.with_gpu:
         report(None, passing=False)
         return
-    report("it crashed or hung on a test engine", passing=True)  # Stands if nothing follows.
+    report(UNFINISHED_TRIAL, passing=True)  # Stands if nothing follows.
     refusal = _refusal(adapter, channel)
     report(refusal, passing=bool(refusal and (NO_MEMORY.search(refusal) or "navailable" in refusal)))
 
@@ -73,6 +73,7 @@ def _refusal(adapter: Adapter, channel: Channel) -> str | None:
     try:
         gpu = open_gpu()
         with gpu_lock(gpu, channel, exclusive=False):
+            channel.phase("building a test engine")
             gpu.activate()
             return try_gpu(adapter, gpu)[1]
     except EngineError as error:

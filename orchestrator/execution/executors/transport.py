@@ -165,7 +165,7 @@ class Transfer:
         finally:
             for path in arrivals:
                 path.unlink(missing_ok=True)
-        if outcome.result is None and self._log.is_file():
+        if outcome.went_wrong and self._log.is_file():
             outcome.log = self._log.read_text(encoding="utf-8", errors="replace")
         _name_caches(outcome, caches)
         return outcome

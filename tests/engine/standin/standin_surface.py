@@ -43,6 +43,9 @@ def fault(point):
         time.sleep(1)
         record(f"{point} ends")
         return False
+    if action.startswith("abort "):
+        os.write(2, action.partition(" ")[2].encode() + b"\n")
+        os.abort()
     if action.startswith("signal "):
         os.kill(os.getpid(), int(action.split()[1]))
     return action

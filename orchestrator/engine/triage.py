@@ -73,12 +73,17 @@ def _death(outcome: Outcome, default_code: str) -> tuple[str, str]:
     last_words = outcome.log[-4000:]
     if NO_MEMORY.search(last_words):
         return "out-of-memory", "ran out of memory"
-    last_line = outcome.log.partition(_PYTHON_STACK)[0].strip().rpartition("\n")[2]
     if name:
         # A library that aborts prints its reason, without the marks of the lines that went through the log.
+        last_line = _last_line(outcome.log.partition(_PYTHON_STACK)[0])
         reason = f": {last_line}" if last_line and not last_line.startswith(("[", "==")) else ""
         return "abort", f"aborted ({name}{reason})"
+    last_line = _last_line(last_words)
     return default_code, f"exited with status {outcome.returncode}" + (f" ({last_line})" if last_line else "")
+
+
+def _last_line(log: str) -> str:
+    return log.strip().rpartition("\n")[2].strip()
 
 
 def _signal_name(returncode: int) -> str | None:

@@ -159,9 +159,10 @@ def test_an_engine_that_errs_on_some_calls_is_judged_by_those(tmp_path, error, v
     assert (report["artifacts"]["engine"] is not None) == (verdict == "pass")
 
 
-def test_a_search_says_that_an_engine_missed_only_on_some_calls(tmp_path):
-    made = Project(tmp_path, precision={"auto": True, "budget": {"max_builds": 2}})
-    report = made.report(env=stand_in_gpu(race="150:0.5"))
+@pytest.mark.parametrize(("limit", "race", "said"), [(0.02, "150:0.5", 1), (1e-4, "3:0.000001", 0)])
+def test_a_search_says_whether_an_engine_missed_only_on_some_calls(tmp_path, limit, race, said):
+    precision, acceptance = {"auto": True, "budget": {"max_builds": 2}}, {"outputs": {"y": {"max_abs": limit}}}
+    report = Project(tmp_path, precision=precision, acceptance=acceptance).report(env=stand_in_gpu(race=race))
     messages = [each["message"] for each in report["findings"] if each["code"] == "engine-unsteady"]
     assert report["verdict"] == "fail"
-    assert sum(message.startswith("The search's engine 'plain' missed") for message in messages) == 1
+    assert sum(message.startswith("The search's engine 'plain' missed") for message in messages) == said

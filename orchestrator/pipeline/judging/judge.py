@@ -129,16 +129,20 @@ class Judge(Gates):
 
     def worst_outputs(self, ran: Ran, expected: Input, samples: Samples) -> Input:
         """An engine's outputs. Where they changed from call to call, those of the call that fares worse."""
+        return self.worst_first(ran, expected, samples)[0]
+
+    def worst_first(self, ran: Ran, expected: Input, samples: Samples) -> list[Input]:
+        """The outputs of the first call and, if a repeated one differed, of that."""
         from orchestrator.engine.protocol import REPEATED
 
         first, repeated = ran.input("outputs"), f"outputs{REPEATED}"
         if not any(name.startswith(f"{repeated}/") for name in ran.entry.listing):
-            return first
+            return [first]
 
         def ratio(outputs: Input) -> float:
             return self.ratio(self.compare(outputs, expected, samples, "validate", None))
 
-        return max(first, ran.input(repeated), key=ratio)
+        return sorted([first, ran.input(repeated)], key=ratio, reverse=True)
 
     def _in_judged_form(self, outputs: Input, stage: str) -> tuple[Input, Metrics]:
         """With the metrics for that form. The model's own outputs stay so, unless a user's function will read them."""

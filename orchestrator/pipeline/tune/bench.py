@@ -80,12 +80,13 @@ class CachedBench:
             return EngineRun(failure=error.message)
 
         self._built[candidate] = engine
-        outputs = [
-            self._context.judge.worst_outputs(run, reference, samples)
+        calls = [
+            self._context.judge.worst_first(run, reference, samples)
             for run, (samples, reference) in zip(runs, sets, strict=True)
         ]
-        on_real_samples, comparison = runs[0].result, self._case.compare(outputs)
-        if self._case.samples.ratio(comparison) > 1:
+        on_real_samples, comparison = runs[0].result, self._case.compare([each[0] for each in calls])
+        ratio, varies = self._case.samples.ratio, any(len(each) > 1 for each in calls)
+        if varies and ratio(self._case.compare([each[-1] for each in calls])) <= 1 < ratio(comparison):
             self._note_unsteady(candidate, [finding for run in runs for finding in run.result.findings])
         return EngineRun(
             comparison=comparison,
@@ -97,7 +98,7 @@ class CachedBench:
         """Once. It explains a plan that is slower or more precise than the predictions call for."""
         for finding in findings:
             if finding.code == "engine-unsteady" and all(known.code != finding.code for known in self.findings):
-                message = f"The search's engine '{missed.label}' missed the thresholds. {finding.message}"
+                message = f"The search's engine '{missed.label}' missed the thresholds on some calls. {finding.message}"
                 self.findings.append(finding.model_copy(update={"message": message}))
 
 

@@ -72,14 +72,20 @@ class Offers:
                 for site in sites:
                     taken.update(self.covered(other, site))
 
-        free, retyped = [], candidate.retyped
+        free, levels = [], {node: candidate.raised[node].level for node in candidate.retyped}
         for site in self.sites(name):
             covered = self.covered(name, site)
-            # The new nodes take their site's type, which would lower a covered node that was raised without it.
-            keeps_types = site in retyped or retyped.isdisjoint(covered)
+            # The new nodes take their site's type, which would lower a covered node that was raised further.
+            keeps_types = all(site in levels and levels[site] >= levels[node] for node in covered if node in levels)
             if keeps_types and taken.isdisjoint(covered):
                 free.append(site)
         return free
+
+    def overrides_in_the_way(self, name: str) -> dict[str, list[str]]:
+        """By site, the nodes that an override names and that the rewrite would remove there."""
+        rewrite = CATALOGUE[name]
+        sites = self._exact_sites(rewrite) if self._overridden else []
+        return {name_of(site): lost for site in sites if (lost := self._lost_overrides(rewrite, site))}
 
     def worth_a_build(self, name: str) -> bool:
         """Whether a rewrite of the whole graph changes enough to be tried. No profile can tell that."""
@@ -133,11 +139,18 @@ class Offers:
         return candidate
 
     def _promising_sites(self, rewrite: Rewrite) -> dict[str, ir.Node]:
-        model = self._space.sharpened if rewrite.needs_shapes else self._planner.model
-        sites = exact_sites(rewrite, model, self._space.target)
-        if rewrite.removes_sites and any(site.name in self._overridden for site in sites):
+        sites = self._exact_sites(rewrite)
+        if rewrite.whole_graph and any(self._lost_overrides(rewrite, site) for site in sites):
             return {}
         return {name_of(site): site for site in sites if self._is_promising(rewrite, site)}
+
+    def _exact_sites(self, rewrite: Rewrite) -> list[ir.Node]:
+        model = self._space.sharpened if rewrite.needs_shapes else self._planner.model
+        return exact_sites(rewrite, model, self._space.target)
+
+    def _lost_overrides(self, rewrite: Rewrite, site: ir.Node) -> list[str]:
+        gone = [node for node in rewrite.covers(site) if node is not site or rewrite.removes_sites]
+        return [name_of(node) for node in gone if node.name in self._overridden]
 
     def _is_promising(self, rewrite: Rewrite, site: ir.Node) -> bool:
         if not rewrite.promising(site, self.shapes):
@@ -146,8 +159,7 @@ class Offers:
             peak = self._space.ranges.peak(tensor)
             if peak is not None and abs(peak.value) * factor * HEADROOM > FP16_MAX:
                 return False
-        # A node that an override names must not vanish.
-        if any(node.name in self._overridden for node in rewrite.covers(site) if node is not site):
+        if self._lost_overrides(rewrite, site):
             return False
         can_be_raised = self._space.units.of(self._planner.by_name.get(name_of(site))) is not None
         return can_be_raised or not rewrite.needs_fp32

@@ -9,6 +9,7 @@ from pathlib import Path
 import onnx_ir as ir
 
 from orchestrator.graph.emulation.ranges import Ranges
+from orchestrator.graph.ops import HEAVY
 from orchestrator.graph.outline import Outline
 from orchestrator.graph.plan import QUANTISED, Choice, Plan, Policy
 from orchestrator.graph.precision.lower import typed_graph, weak_network
@@ -27,7 +28,7 @@ from orchestrator.graph.rewrites.catalogue import (
 from orchestrator.graph.shapes import sharpen_shapes
 from orchestrator.graph.signature import moves_only
 from orchestrator.graph.target import ANY_TARGET, Target
-from orchestrator.graph.values import ORIGIN, name_of
+from orchestrator.graph.values import ORIGIN, name_of, op_of
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.hazards import Hazard, find_hazards
 from orchestrator.search.units import Units
@@ -64,11 +65,14 @@ class PlanSpace:
 
         model, self.applied, self.withheld = load_rewritten(prepared, self.rewrites, target)
         self._added_for = _added_nodes(model)
-        # The nodes that a rewrite adds join their site's block and overrides. INT8 and FP8 are for the site alone.
-        rules = [
-            rule if rule.precision in QUANTISED else replace(rule, nodes=self._with_added(rule.nodes))
-            for rule in selections
-        ]
+        # The nodes that a rewrite adds join their site's block and overrides. INT8 and FP8 are for its products alone.
+        products = {node.name for node in model.graph if op_of(node) in HEAVY}
+        rules = []
+        for rule in selections:
+            nodes = self._with_added(rule.nodes)
+            if rule.precision in QUANTISED:
+                nodes = [name for name in nodes if name in products or name in rule.nodes]
+            rules.append(replace(rule, nodes=nodes))
         blocks = [block.model_copy(update={"nodes": self._with_added(block.nodes)}) for block in outline.blocks]
         self.units = Units(Planner(model, policy, rules), blocks)
 

@@ -6,6 +6,7 @@ import onnxruntime
 import pytest
 
 from orchestrator.core.report import UsedRewrite
+from orchestrator.graph.plan import Choice
 from orchestrator.graph.precision.fuse_layernorm import find_fusions
 from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.prepare.normalise import prepare
@@ -15,6 +16,7 @@ from orchestrator.graph.target import Target
 from orchestrator.recipe.lock import LockedPlan
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.lock_form import unpack
+from orchestrator.search.named_rewrites import place
 from orchestrator.search.offers import Offers
 from orchestrator.targets.release import Release
 from tests.graph.rewriting import feed_for, parse, space_of, typed
@@ -127,3 +129,26 @@ def test_an_override_passes_to_the_nodes_in_its_place_and_keeps_one_from_being_f
     graph = typed(space, offers.adding(Candidate(), "whole_regions").rewrites).graph
     types = {node.op_type: node.outputs[0].dtype.name for node in graph if node.op_type in ("Max", "Min", "Exp")}
     assert types == {"Max": "FLOAT", "Min": "FLOAT", "Exp": "FLOAT16"}
+
+
+ENLARGED = CATALOGUE["conv_before_resize"].example
+
+
+@pytest.mark.parametrize("sites", [None, ["node_y"], ["*"]])
+def test_an_override_keeps_a_rewrite_from_removing_its_node_and_a_warning_says_so(tmp_path, sites):
+    space = space_of(parse(ENLARGED), tmp_path, [Selection("mine", "fp32", ["node_large"])])
+    plan, [warning] = place(space, {"conv_before_resize": sites}, {})
+    assert not plan.rewrites and "an override names node_large" in warning.message
+
+
+def test_an_int8_override_holds_for_every_conv_that_a_rewrite_makes_of_its_node(tmp_path):
+    space = space_of(parse(ENLARGED), tmp_path, [Selection("mine", "int8", ["node_y"])])
+    nodes = space.plan(Candidate(rewrites={"conv_before_resize": ["node_y"]})).nodes
+    assert {name for name, choice in nodes.items() if choice.precision == "int8"} == {"node_y", "node_y/part/Conv"}
+
+
+@pytest.mark.parametrize(("site", "offered"), [("fp16", False), ("fp32", True)])
+def test_a_rewrite_is_not_offered_where_it_would_lower_a_raised_node(tmp_path, site, offered):
+    offers = Offers(space_of(parse(ENLARGED), tmp_path, default="int8"), {}, CATALOGUE)
+    raised = Candidate({"node_y": Choice(precision=site), "node_large": Choice(precision="fp32")})
+    assert bool(offers.free_sites(raised, "conv_before_resize")) == offered

@@ -30,5 +30,7 @@ class Host(Record):
     cuda: Literal["driver", "pycuda"] | None = None
     platform: str = ""
     """Operating system and processor, such as `linux-x86_64`."""
+    switches: dict[str, str] = {}
+    """The environment variables that change what TensorRT builds, or how it runs an engine."""
     problems: list[str] = []
     """Things that are installed but do not work, such as a TensorRT that fails to import."""

@@ -52,6 +52,8 @@ class Toolchain(Record):
     tf32: bool | None = None
     hardware_compatibility: str | None = None
     version_compatible: bool = False
+    switches: dict[str, str] = {}
+    """The environment variables that changed TensorRT's behaviour. The evidence holds only where they are set."""
     borrowed: dict[str, str] = {}
     """Of `costs`, `errors` and `rewrites`, the tables that were not measured on this target, each with where it was."""
     libraries: dict[str, str] = {}

@@ -8,7 +8,9 @@ from contextlib import suppress
 from pathlib import Path
 
 _PACKAGES = ("tensorrt", "cuda", "pycuda", "nvidia_cuda_runtime")
-_VARIABLES = ("CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "LD_PRELOAD", "TRT_RECIPE_CUDA")
+_SWITCHES = ("NVIDIA_TF32_OVERRIDE", "__LUNOWUD")
+"""The second holds options of Myelin, the compiler inside TensorRT."""
+_VARIABLES = ("CUDA_", "NVIDIA_", "LD_LIBRARY_PATH", "LD_PRELOAD", "TRT_RECIPE_CUDA", *_SWITCHES)
 _KERNEL_FILES = ("/proc/sys/kernel/random/boot_id", "/proc/sys/kernel/hostname", "/proc/driver/nvidia/version")
 _SYSTEM_FILES = ("/etc/ld.so.cache", "C:/Windows/System32/nvcuda.dll")
 _MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -33,6 +35,11 @@ def memory_bytes() -> int | None:
 def variables() -> list[tuple[str, str]]:
     """Those that decide which GPU and which libraries a child finds."""
     return sorted(pair for pair in os.environ.items() if pair[0].startswith(_VARIABLES))
+
+
+def switches() -> dict[str, str]:
+    """The variables that change what TensorRT builds, or how it runs an engine."""
+    return {name: os.environ[name] for name in _SWITCHES if name in os.environ}
 
 
 def state(imports: Sequence[str]) -> Iterator[object]:

@@ -26,6 +26,7 @@ def probe(launch: Launch = launch_here) -> Host:
         device=machine.device,
         cuda=machine.cuda,
         platform=machine.platform,
+        switches=machine.switches,
         problems=[problem for part in parts for problem in part.problems],
     )
 

@@ -1,5 +1,6 @@
 """A report's content as plain tables, which the terminal, Markdown and HTML each lay out in their own way."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -238,6 +239,7 @@ def toolchain_facts(report: Report) -> Facts:
             "Ran on": _gpu(tools.gpu, tools.gpu_capability),
             "Driver": tools.driver,
             "Platform": tools.platform,
+            "Environment": " ".join(f"{name}={shlex.quote(value)}" for name, value in tools.switches.items()),
             "TF32": None if tools.tf32 is None else "on" if tools.tf32 else "off",
             "Hardware compatibility": tools.hardware_compatibility != "none" and tools.hardware_compatibility,
             "Version compatible": tools.version_compatible and "yes",

@@ -16,6 +16,7 @@ from orchestrator.engine.child.gpu import NoGpuError
 from orchestrator.engine.child.locks import gpu_lock
 from orchestrator.engine.child.trial import try_gpu
 from orchestrator.engine.driver import installed_driver
+from orchestrator.engine.machine import switches
 from orchestrator.engine.protocol import MODULES, NO_MEMORY, TITLES, UNFINISHED_TRIAL
 
 if TYPE_CHECKING:
@@ -26,7 +27,8 @@ _JETSON = Path("/etc/nv_tegra_release")
 
 def probe_gpu(_: ProbeJob, channel: Channel) -> None:
     channel.phase("looking for a GPU")
-    driver, system = installed_driver(), f"{sys.platform}-{platform.machine().lower()}"
+    driver = installed_driver()
+    system = dict(platform=f"{sys.platform}-{platform.machine().lower()}", switches=switches())
     try:
         gpu = open_gpu()
     except NoGpuError as error:
@@ -34,12 +36,12 @@ def probe_gpu(_: ProbeJob, channel: Channel) -> None:
         hidden = any(word in error.message for word in ("NO_DEVICE", "NoDevice", "no CUDA-capable device"))
         driver = driver or ("of this Jetson" if _JETSON.exists() else None)  # JetPack 5's states no version.
         problems = [f"CUDA does not work with driver {driver}: {error.message}"] if driver and not hidden else []
-        channel.result({"platform": system, "problems": problems})
+        channel.result(dict(system, problems=problems))
         return
     problems = [] if find_spec("numpy") else [f"NumPy is not installed for {sys.executable}, so no engine can run."]
     cuda = f"CUDA {gpu.cuda_version // 1000}.{gpu.cuda_version % 1000 // 10}"
     device = dict(name=gpu.name, capability=gpu.capability, driver=driver or cuda, memory_bytes=gpu.memory_bytes)
-    channel.result(dict(device=device, cuda=gpu.backend, platform=system, problems=problems))
+    channel.result(dict(system, device=device, cuda=gpu.backend, problems=problems))
 
 
 def probe_runtime(job: ProbeJob, channel: Channel) -> None:

@@ -147,7 +147,8 @@ class Engines:
             dla_core=settings.dla.core if settings.dla else None,
             version_compatible=settings.version_compatible,
         )
-        return infer.Params(options, runtime.version, device.model_dump(exclude={"memory_bytes"}) if device else None)
+        gpu = device.model_dump(exclude={"memory_bytes"}) if device else None
+        return infer.Params(options, runtime.version, gpu, self.runner.host.switches)
 
     @property
     def runner(self) -> Machine:

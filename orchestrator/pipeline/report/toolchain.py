@@ -18,6 +18,7 @@ def intended_toolchain(scope: Scope) -> Toolchain:
         tf32=builder.tf32,
         hardware_compatibility=builder.hardware_compatibility,
         version_compatible=builder.version_compatible,
+        switches=setup.host.switches,
         borrowed=setup.traits.borrowed(setup.kind, setup.version, setup.gpu),
         libraries={"trt-recipe": __version__, **libraries("onnx", "onnx_ir", "onnxruntime", "numpy")},
     )
@@ -28,7 +29,7 @@ def as_measured(toolchain: Toolchain, scope: Scope, measured: Measured) -> Toolc
     if measured.ran is None:
         return toolchain
     if measured.proof:
-        return toolchain.model_copy(update=measured.proof.toolchain)
+        return toolchain.model_copy(update={"switches": {}, **measured.proof.toolchain})
     if device := scope.setup.host.device:
         used = {"gpu": device.name, "gpu_capability": device.capability, "driver": device.driver}
         return toolchain.model_copy(update=used)

@@ -18,6 +18,7 @@ class Params(NamedTuple):
     tensorrt: str
     gpu: str | None
     os: str
+    switches: dict[str, str]
 
 
 def task(
@@ -26,7 +27,7 @@ def task(
     """`timed` is whether the build picks its kernels by timing them, so that its result depends on the GPU."""
     device = machine.host.device
     tuned_on = device.name if device and timed else None
-    params = Params(options, machine.runtime.version, tuned_on, machine.host.platform)
+    params = Params(options, machine.runtime.version, tuned_on, machine.host.platform, machine.host.switches)
     return Task(
         stage,
         f"{__name__}:run",

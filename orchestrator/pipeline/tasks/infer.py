@@ -20,6 +20,7 @@ class Params(NamedTuple):
     options: RunOptions
     tensorrt: str
     gpu: dict[str, str] | None
+    switches: dict[str, str]
     beside: str | None = None
     """The engine that this one's time is compared with, so that both are timed on one occasion."""
 

@@ -15,6 +15,7 @@ from orchestrator.graph.files import load_model, save_model
 from orchestrator.graph.interface.results_out import give_results
 from orchestrator.graph.interface.steps import OutputSteps
 from orchestrator.graph.plan import Plan
+from orchestrator.graph.precision.masks import select_masks
 from orchestrator.graph.precision.parser_words import rename_cubic_modes, restate_axes
 from orchestrator.graph.precision.pinned_constants import added_pins
 from orchestrator.graph.repairs.driver import repair_typed
@@ -58,6 +59,7 @@ def lower(space: PlanSpace, wanted: LockedPlan, steps: OutputSteps, out: Path) -
     _check_against_table(model, space)
     if weak and (release := space.target.release) and release.major == 8:
         restate_axes(model)
+        select_masks(model)
     renamed = rename_cubic_modes(model)
     parsed = "network" if weak or renamed else "graph"
     if parsed == "network":

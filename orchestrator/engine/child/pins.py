@@ -10,7 +10,8 @@ from orchestrator.engine.child.network import inputs_of, layers, node_of, output
 
 _FLOAT_TYPES = {"fp32": "FLOAT", "fp16": "HALF", "bf16": "BF16"}
 # These set types themselves, and TensorRT rejects a constraint that disagrees with them.
-_CONVERTERS = {"CAST", "QUANTIZE", "DEQUANTIZE"}
+_QUANTISERS = {"QUANTIZE", "DEQUANTIZE"}
+_CONVERTERS = {"CAST", *_QUANTISERS}
 
 
 def pin_layers(
@@ -36,6 +37,8 @@ def pin_layers(
     pinned, of_constants = 0, {}
     for node, type_name in wanted.items():
         chosen = owned.get(node, [])
+        if any(layer.type.name in _QUANTISERS for layer in chosen):
+            continue  # With a pin on its weights or scales, 8.5 finds no INT8 kernel for the product behind it.
         reshapes = [layer for layer in chosen if _reshapes_constant(layer, constants)]
         pinned += sum(
             _pin(layer, getattr(adapter.trt.DataType, type_name)) for layer in chosen if layer not in reshapes

@@ -119,8 +119,8 @@ class RewriteKnob:
             if not self._offers.can_cut_out(start.candidate, name, sites):
                 continue
             own_kinds = self._offers.kinds(name, sites)
-            if len(own_kinds) == 1 and not self._engines.slow_builds:
-                continue  # The whole engine judges a single kind as well, and soon.
+            if len(own_kinds) == 1:
+                continue  # The whole engine judges a single kind as well, and its other kernels are timed already.
             for kind in own_kinds:
                 share = self._time_share(start.kernels, name, kind)
                 if share >= _LEAST_SHARE_TO_CUT_OUT:

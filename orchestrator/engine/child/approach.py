@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 
 _NEEDS_PROFILE = "need profile"
 _NO_KERNEL = "Could not find any implementation"
+_NO_INT8_FORMAT = "incorrectly marked as an int8 node"
 _FP16_REGION_SKIPPED = re.compile(r"Skipping tactic.*Mismatched type for tensor.*f32 vs\. expected type:f16")
 REGION_IN_FP32 = dict(
     code="region-in-fp32",
@@ -25,6 +26,8 @@ class Approach:
     """TensorRT 8.5 wants a profile wherever a size depends on the data, even if every input is fixed."""
     libraries: bool = False
     """Whether TensorRT 8.5 also times the kernels of cuDNN and cuBLAS."""
+    pins_as_wishes: bool = False
+    """When told to obey, TensorRT 8.5 refuses some Q/DQ networks, whatever is pinned. The audit sees if a pin held."""
 
     def after_failure(self, errors: Sequence[str]) -> Approach:
         """An equal one if these errors suggest nothing else."""
@@ -32,6 +35,8 @@ class Approach:
             return replace(self, always_profile=True)
         if any(_NO_KERNEL in error for error in errors):
             return replace(self, libraries=True)
+        if any(_NO_INT8_FORMAT in error for error in errors):
+            return replace(self, pins_as_wishes=True)
         return self
 
 

@@ -15,7 +15,13 @@ from orchestrator.engine.child.failures import build_error
 from orchestrator.engine.child.gpu import Gpu
 from orchestrator.engine.child.locks import gpu_lock
 from orchestrator.engine.child.network import has_found_sizes, parse
-from orchestrator.engine.child.options import can_spare_libraries, configure, spare_libraries, tf32_findings
+from orchestrator.engine.child.options import (
+    can_spare_libraries,
+    configure,
+    only_prefer_pins,
+    spare_libraries,
+    tf32_findings,
+)
 from orchestrator.engine.child.pins import has_free_products, pin_layers
 from orchestrator.engine.child.profiles import add_profiles
 from orchestrator.engine.child.progress import progress_monitor
@@ -114,6 +120,8 @@ def _try(adapter: Adapter, builder: Any, job: BuildJob, target: Any, approach: A
     config = builder.create_builder_config()
     configure(adapter, builder, config, options)
     set_target(config, target)
+    if approach.pins_as_wishes and options.pins:
+        only_prefer_pins(adapter, config)
 
     channel.phase("parsing the model")
     adapter.errors.clear()

@@ -53,6 +53,12 @@ def spare_libraries(adapter: Adapter, network: Any, config: Any) -> None:
     config.set_tactic_sources(config.get_tactic_sources() & ~libraries)
 
 
+def only_prefer_pins(adapter: Adapter, config: Any) -> None:
+    flags = adapter.trt.BuilderFlag
+    config.clear_flag(flags.OBEY_PRECISION_CONSTRAINTS)
+    config.set_flag(flags.PREFER_PRECISION_CONSTRAINTS)
+
+
 def tf32_findings(adapter: Adapter, gpu: Gpu | None, options: BuildOptions) -> list[dict[str, Any]]:
     if options.tf32:
         return []

@@ -38,7 +38,7 @@ def pin_layers(
     for node, type_name in wanted.items():
         chosen = owned.get(node, [])
         if any(layer.type.name in _QUANTISERS for layer in chosen):
-            continue  # With a pin on its weights or scales, 8.5 finds no INT8 kernel for the product behind it.
+            continue  # Its constants are folded into the INT8 kernel, so they have no type to hold.
         reshapes = [layer for layer in chosen if _reshapes_constant(layer, constants)]
         pinned += sum(
             _pin(layer, getattr(adapter.trt.DataType, type_name)) for layer in chosen if layer not in reshapes

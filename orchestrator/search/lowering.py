@@ -18,6 +18,7 @@ from orchestrator.graph.plan import Plan
 from orchestrator.graph.precision.masks import select_masks
 from orchestrator.graph.precision.parser_words import rename_cubic_modes, restate_axes
 from orchestrator.graph.precision.pinned_constants import added_pins
+from orchestrator.graph.precision.residuals import unfuse_branches
 from orchestrator.graph.repairs.driver import repair_typed
 from orchestrator.graph.rewrites.catalogue import CATALOGUE
 from orchestrator.graph.support.written import newly_refused, refusals_in
@@ -50,6 +51,8 @@ def lower(space: PlanSpace, wanted: LockedPlan, steps: OutputSteps, out: Path) -
     weak, target = plan.policy.weak, plan.policy.repair_for
     model = space.typed(plan, candidate)
     repairs = repair_typed(model, target) if target else []
+    if "fused-add-races" in plan.policy.traits.faults:
+        unfuse_branches(model)
     exact = give_results(model, steps)
     save_model(model, out / "graph")
     if weak:

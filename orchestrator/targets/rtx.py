@@ -92,5 +92,5 @@ RTX = Traits(
     rewrites=REWRITES,
 )
 
-RTX_UNTUNED = RTX.model_copy(update={"faults": [*RTX.faults, "unscaled-quantised-sums"]})
+RTX_UNTUNED = RTX.model_copy(update={"faults": [*RTX.faults, "unscaled-quantised-sums", "fused-add-races"]})
 """On a GPU that is not among `NAMED_CAPABILITIES`."""

@@ -16,11 +16,12 @@ from orchestrator.targets.version import same_minor
 Typing = Literal["strong", "weak"]
 """Whether the types are written in the graph, or chosen by TensorRT within layer constraints."""
 
-Fault = Literal["attention-needs-even-sums", "unscaled-quantised-sums"]
+Fault = Literal["attention-needs-even-sums", "unscaled-quantised-sums", "fused-add-races"]
 """A fault that is worked around only where a runtime has it.
 
 - `attention-needs-even-sums`: an attention cannot run if only one of its two products accumulates in FP32.
 - `unscaled-quantised-sums`: a quantised product stores its sums before it scales them, which overflows FP16.
+- `fused-add-races`: a convolution with a fused Add reads the other operand before the kernel in front has written it.
 """
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.e2e.project import Project, finding, outcome, stand_in_gpu, two_layers
+from tests.e2e.project import Project, finding, outcome, ran, stand_in_gpu, two_layers
 from tests.engine.support import calls, linear, model, noise
 
 ORIN = {"gpu": "orin"}
@@ -86,6 +86,17 @@ def test_the_plan_is_lowered_for_the_runtime(tmp_path, version, mode, lowering, 
     assert ({"FP16", "OBEY_PRECISION_CONSTRAINTS"} <= flags) == (lowering == "layer-constraints")
 
 
+@pytest.mark.parametrize("name", ["NVIDIA_TF32_OVERRIDE", "__LUNOWUD"])
+def test_evidence_from_one_setting_of_tensorrts_variables_does_not_serve_another(tmp_path, name):
+    project, gpu = Project(tmp_path), stand_in_gpu("10.16")
+    assert project.report(env=gpu)["toolchain"]["switches"] == {}
+    switched = project.report(env=gpu | {name: "0"})
+    assert switched["toolchain"]["switches"] == {name: "0"}
+    assert {"build", "validate"} <= ran(switched)
+    assert f"{name}=0" in (project.results / "report.html").read_text(encoding="utf-8")
+    assert not {"build", "validate"} & ran(project.report(env=gpu))
+
+
 def test_proven_overrides_cannot_be_shown_by_emulation(tmp_path):
     project = Project(tmp_path, target=ORIN, precision={"overrides": [{"name": "node_y", "precision": "fp32"}]})
     report = project.run("acceptance.overrides=proven")
@@ -134,3 +145,12 @@ def test_weak_evidence_is_named(tmp_path):
     report = Project(tmp_path, target=ORIN, calibration={"samples": {"random": 2}}, validation=None).run()
     assert finding(report, "random-samples")
     assert finding(report, "validation-is-calibration")
+
+
+@pytest.mark.parametrize(("capability", "count"), [("9.0", 2), ("8.9", 0)])
+def test_an_add_of_two_branches_is_flattened_only_for_the_gpus_on_which_it_races(tmp_path, capability, count):
+    text = "(float[2,4,5,3] x) => (float[2,4,5,3] y) { a = Conv(x, v)  b = Conv(x, w)  y = Add(a, b) }"
+    two_branches = model(text, v=noise(4, 4, 1, 1, seed=1), w=noise(4, 4, 1, 1, seed=2))
+    project = Project(tmp_path, two_branches, (2, 4, 5, 3))
+    assert outcome(project.report(env=stand_in_gpu(capability=capability))) == ("pass", "engine", 0)
+    assert [node.op_type for node in onnx.load(project.results / "model.onnx").graph.node].count("Flatten") == count

@@ -49,3 +49,15 @@ def test_a_lost_override_has_its_region_built_in_fp32_and_that_engine_delivered(
     assert not finding(report, "fp32-was-faster")
     assert (pins["node_hidden"], pins["node_y"]) == ("fp32", "fp32")
     assert b"type=half" not in (results / "model.engine").read_bytes()
+
+
+def test_a_mask_that_is_cast_behind_a_product_reaches_8_5_as_a_where_with_its_pin(tmp_path):
+    text = """(float[4,64] x) => (float[4,64] y) {
+        open = Greater(x, zero)  factor = Cast<to = 1>(open)  hidden = MatMul(factor, first)
+        gate = Cast<to = 1>(open)  y = Mul(hidden, gate) }"""
+    subject = model(text, first=noise(64, 64, seed=1), zero=np.float32(0))
+    project = Project(tmp_path, subject, precision={"overrides": [{"name": "node_gate", "precision": "fp32"}]})
+    assert outcome(project.report(env=stand_in_gpu("8.5"))) == ("pass", "engine", 0)
+    ops = {node.name: node.op_type for node in onnx.load(project.results / "network.onnx").graph.node}
+    assert (ops["node_factor"], ops["node_gate"]) == ("Cast", "Where")
+    assert json.loads((project.results / "constraints.json").read_text())["pins"]["node_gate"] == "fp32"

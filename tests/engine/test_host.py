@@ -37,6 +37,7 @@ def test_the_memo_holds_until_a_package_or_the_visible_gpus_change(probes, tmp_p
         lambda: (package / "__init__.py").write_text("__version__ = '22'"),
         lambda: (package.parent / "tensorrt_rtx.py").touch(),
         lambda: monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "7"),
+        lambda: monkeypatch.setenv("__LUNOWUD", "-l2cm:enable=off"),
     ]
     for count, change in enumerate([lambda: None, *changes], 1):
         change()
@@ -44,7 +45,7 @@ def test_the_memo_holds_until_a_package_or_the_visible_gpus_change(probes, tmp_p
         assert len(probes) == count
     (package / "__pycache__").mkdir()
     probe_host(tmp_path)
-    assert len(probes) == 5
+    assert len(probes) == 6
 
 
 def test_a_damaged_memo_is_a_miss(probes, tmp_path):

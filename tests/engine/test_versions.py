@@ -135,6 +135,19 @@ def test_8_5_gets_a_profile_where_only_the_data_decides_a_size(monkeypatch, tmp_
     assert calls(tmp_path, "set_tactic_sources") == [("EDGE_MASK_CONVOLUTIONS", "JIT_CONVOLUTIONS")]
 
 
+def test_8_5_is_only_asked_to_prefer_pins_once_it_has_refused_to_obey_them(monkeypatch, tmp_path):
+    bench = stand_in(monkeypatch, tmp_path, "8.5")
+    text = """(float[1,2,4,4] x) => (float[1,2,4,4] y) {
+        q = QuantizeLinear(x, scale, zero)  d = DequantizeLinear(q, scale, zero)
+        w = DequantizeLinear(steps, scale, zero)  c = Conv(d, w)  y = Exp(c) }"""
+    numbers = {"scale": numpy.float32(0.1), "zero": numpy.int8(0), "steps": numpy.ones((2, 2, 1, 1), "int8")}
+    pins = dict.fromkeys(["node_q", "node_d", "node_w", "node_c", "node_y"], "fp32")
+    bench.build(model(text, **numbers), allowed=["fp16", "int8"], pins=pins)
+    constraints = [flag for (flag,) in calls(tmp_path, "set_flag") if flag.endswith("CONSTRAINTS")]
+    assert [flag.split("_")[0] for flag in constraints] == ["OBEY", "OBEY", "PREFER"]
+    assert "Pinned 1 layers" in bench.engine.with_name("build.log").read_text()
+
+
 def test_a_failed_build_keeps_its_timings_and_tries_the_libraries_kernels(monkeypatch, tmp_path):
     bench = stand_in(monkeypatch, tmp_path, "8.5", fault="build:Could not find any implementation for node node_y.")
     with pytest.raises(EngineError) as caught:

@@ -101,6 +101,13 @@ def test_where_builds_are_slow_a_cut_out_has_to_win(tmp_path, slow):
     assert (PATCH in tried(script)) != slow
 
 
+@pytest.mark.parametrize("slow", [False, True])
+def test_a_single_kind_of_site_is_judged_on_the_whole_engine_alone(tmp_path, slow):
+    losing = {"cut_out_gains": {"node_y": 0.5}, "slow_builds": slow}
+    _, found = search(tmp_path, {SUM: 1.2}, losing, rewrites=[SUM])
+    assert found.best.candidate.rewrites == {SUM: ["node_y"]}
+
+
 @pytest.mark.parametrize("better", [PRODUCT, SUM])
 def test_of_two_ways_to_write_a_site_the_faster_is_kept(tmp_path, better):
     _, found = search(tmp_path, {PRODUCT: 1.1, SUM: 1.1, better: 1.2, GELU: 1.1}, rewrites=[PRODUCT, SUM, GELU])

@@ -1,6 +1,7 @@
 """Weak typing: masks that a model casts to floats.
 
-With FP16 allowed, TensorRT 8.5's builder aborts when it fuses such a Cast into a product's kernel. A Where is safe.
+With FP16 allowed, TensorRT 8.5's builder aborts where it fuses such a Cast into the end of a product's kernel. It takes
+a Where there, and a Cast that gives a product one of its factors.
 """
 
 import numpy as np
@@ -12,7 +13,7 @@ from orchestrator.graph.values import Editor, inputs_of, op_of, precision_of
 
 
 def select_masks(model: ir.Model) -> None:
-    """Each Cast from bool to a float becomes a Where between 1 and 0. It keeps its name, and so its pin."""
+    """A Cast from bool to a float becomes a Where between 1 and 0. It keeps its name, and so its pin."""
     nodes = list(model.graph.all_nodes())
     if not any(op_of(node) in HEAVY for node in nodes):
         return
@@ -22,6 +23,8 @@ def select_masks(model: ir.Model) -> None:
             continue
         mask, result = inputs_of(node)[0], node.outputs[0]
         if mask.dtype != ir.DataType.BOOL or result.dtype is None or not precision_of(result):
+            continue
+        if all(op_of(reader) in HEAVY for reader in result.consumers()):
             continue
         sizes = [1] * len(mask.shape or ())
         node.op_type = "Where"

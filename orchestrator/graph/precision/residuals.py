@@ -6,11 +6,15 @@ two branches meet, the very kernel in front may be writing it. There the Add get
 convolution fuses. With channels last, as the kernels store them, that moves no data.
 """
 
+from collections.abc import Collection
+
 import onnx_ir as ir
 
 from orchestrator.graph.dataflow import static_nodes
 from orchestrator.graph.values import Editor, behind, inputs_of, name_of, op_of, swap_names
 
+_FUSED_BEHIND_CONV = {"Cast", "BatchNormalization", "Mul", "Div", "Add", "Sub"}
+"""Where all their other operands are constants."""
 _MOST_STEPS_BACK = 64
 """A longer block is taken for two branches, which is safe."""
 
@@ -18,21 +22,30 @@ _MOST_STEPS_BACK = 64
 def unfuse_branches(model: ir.Model) -> None:
     nodes = list(model.graph.all_nodes())
     editor, static = Editor(model), static_nodes(nodes)
-    for node in (node for node in nodes if op_of(node) == "Add"):
-        first, second = inputs_of(node)
-        computed = all(value.producer() is not None and value.producer() not in static for value in (first, second))
-        if computed and _may_be_alike(first, second) and (_may_race(first, second) or _may_race(second, first)):
-            _add_flattened(editor, node)
+    for node in nodes:
+        if op_of(node) != "Add" or len(operands := _varying(node, static)) != 2 or not _may_be_alike(*operands):
+            continue
+        for result, addend in (operands, operands[::-1]):
+            conv = _convolution_behind(result, static)
+            # An input of the model has been written before any kernel starts.
+            if conv and addend.producer() and not _follows(inputs_of(conv)[0], addend):
+                _add_flattened(editor, node)
+                break
 
 
-def _may_race(result: ir.Value, addend: ir.Value) -> bool:
-    """Whether a Conv gives `result` to the Add alone, and need not wait for `addend`."""
-    node = result.producer()
-    if node is None or len(result.uses()) > 1 or result.is_graph_output():
-        return False
-    if op_of(node) == "Cast":
-        return _may_race(inputs_of(node)[0], addend)
-    return op_of(node) == "Conv" and not _follows(inputs_of(node)[0], addend)
+def _varying(node: ir.Node, static: Collection[ir.Node]) -> list[ir.Value]:
+    return [value for value in inputs_of(node) if not value.is_initializer() and value.producer() not in static]
+
+
+def _convolution_behind(value: ir.Value, static: Collection[ir.Node]) -> ir.Node | None:
+    """The Conv whose kernel could give this value without storing it."""
+    while (node := value.producer()) and len(value.uses()) == 1 and not value.is_graph_output():
+        if op_of(node) == "Conv":
+            return node
+        if op_of(node) not in _FUSED_BEHIND_CONV or len(sources := _varying(node, static)) != 1:
+            break
+        [value] = sources
+    return None
 
 
 def _follows(value: ir.Value, earlier: ir.Value) -> bool:
@@ -49,7 +62,8 @@ def _follows(value: ir.Value, earlier: ir.Value) -> bool:
 
 
 def _may_be_alike(first: ir.Value, second: ir.Value) -> bool:
-    return first.shape is not None and second.shape is not None and _sizes(first) == _sizes(second)
+    """Not where one is known to be broadcast, or where a rank is unknown."""
+    return bool(_sizes(first)) and _sizes(first) == _sizes(second)
 
 
 def _sizes(value: ir.Value) -> list[int | None]:
@@ -57,26 +71,25 @@ def _sizes(value: ir.Value) -> list[int | None]:
 
 
 def _add_flattened(editor: Editor, add: ir.Node) -> None:
-    """The Add keeps its name, and the nodes around it give its result's."""
+    """The Add keeps its name, and the last node behind it takes that of its result."""
     result, operands = add.outputs[0], inputs_of(add)
-    sizes, name = _sizes(operands[0]), name_of(add)
-    axes = list(range(len(sizes)))
+    sizes, wish = _sizes(operands[0]), f"{name_of(add)}/flat"
+    rank = len(sizes)
 
-    def before(op: str, inputs: list[ir.Value], **attributes: object) -> ir.Value:
-        node = editor.node(op, inputs, f"{name}/flat", ir.DataType.INT64 if op == "Shape" else result.dtype, **attributes)
+    def in_front(op: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
+        node = editor.node(op, list(inputs), wish, ir.DataType.INT64 if op == "Shape" else result.dtype, **attributes)
         add.prepend(node)
         return node.outputs[0]
 
-    if None in sizes:  # Either may then be broadcast.
-        first, second = operands
-        operands = [before("Expand", [one, before("Shape", [other])]) for one, other in (operands, (second, first))]
-    turned = [before("Transpose", [operand], perm=[0, *axes[2:], 1]) for operand in operands]
-    for index, operand in enumerate(turned):
-        add.replace_input_with(index, before("Flatten", [operand]))
+    if None in sizes:  # Either may then be broadcast to the other.
+        pairs = (operands, operands[::-1])
+        operands = [in_front("Expand", one, in_front("Shape", other)) for one, other in pairs]
+    channels_last = [in_front("Transpose", operand, perm=[0, *range(2, rank), 1]) for operand in operands]
+    for index, operand in enumerate(channels_last):
+        add.replace_input_with(index, in_front("Flatten", operand))
 
-    shape = before("Shape", [turned[0]])
-    unflatten = editor.node("Reshape", [result, shape], f"{name}/flat", result.dtype)
-    back = editor.node("Transpose", [unflatten.outputs[0]], f"{name}/flat", result.dtype, perm=[0, axes[-1], *axes[1:-1]])
+    unflatten = editor.node("Reshape", [result, in_front("Shape", channels_last[0])], wish, result.dtype)
+    back = editor.node("Transpose", [*unflatten.outputs], wish, result.dtype, perm=[0, rank - 1, *range(1, rank - 1)])
     restored = back.outputs[0]
     result.replace_all_uses_with(restored, replace_graph_outputs=True)
     unflatten.replace_input_with(0, result)

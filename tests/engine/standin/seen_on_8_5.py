@@ -13,6 +13,11 @@ _NEEDS_PROFILE = (
     "4: [memoryComputation.cpp::computeEngineAuxMemorySizes::203] Error Code 4: Internal Error "
     "(Profile kOPT values are not self-consistent. Assertion profile != nullptr failed. need profile)"
 )
+_NO_INT8_FORMAT = (
+    "2: [optimizer.cpp::filterQDQFormats::4422] Error Code 2: Internal Error (Assertion "
+    "!n->candidateRequirements.empty() failed. All of the candidates were removed, which points to the node being "
+    "incorrectly marked as an int8 node.)"
+)
 _SKIPPED = (
     "Skipping tactic 0x0000000000000000 due to exception [verify_output_type] "
     "Mismatched type for tensor {}_output', f32 vs. expected type:f16."
@@ -31,7 +36,11 @@ def as_understood(model):
 
 
 def refusal(network, config):
-    return VERSION == "8.5" and _finds_sizes(network) and not config._profiles and _NEEDS_PROFILE
+    if VERSION != "8.5":
+        return None
+    if {"FP16", "OBEY_PRECISION_CONSTRAINTS"} <= config._flags and _convolves_stored_int8(network._model.graph):
+        return _NO_INT8_FORMAT
+    return _finds_sizes(network) and not config._profiles and _NEEDS_PROFILE
 
 
 def compiled(network, inspected):
@@ -61,3 +70,10 @@ def compiled(network, inspected):
 
 def _finds_sizes(network):
     return any(layer.type.name in ("NON_ZERO", "NMS") for layer in network._layers)
+
+
+def _convolves_stored_int8(graph):
+    """It marks the network that was seen to be refused. What the real cause is, is not known."""
+    stored = {tensor.name for tensor in graph.initializer}
+    weights = {node.output[0] for node in graph.node if node.op_type == "DequantizeLinear" and node.input[0] in stored}
+    return any(node.op_type == "Conv" and node.input[1] in weights for node in graph.node)

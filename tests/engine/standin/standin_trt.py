@@ -12,7 +12,15 @@ ENUMS = types.SimpleNamespace(
 )
 SEVERITY = real_enum("ILogger.Severity")
 HEADER = (b"vtrt" if RTX else b"ftrt") + bytes(20) + bytes([*map(int, VERSION.removeprefix("rtx-").split(".")), 0, 0])
-_LAYER_TYPES = {"Softmax": "SOFTMAX", "Shape": "SHAPE", "Cast": "CAST", "TopK": "TOPK", "MatMul": "MATRIX_MULTIPLY"}
+_LAYER_TYPES = {
+    "QuantizeLinear": "QUANTIZE",
+    "DequantizeLinear": "DEQUANTIZE",
+    "Softmax": "SOFTMAX",
+    "Shape": "SHAPE",
+    "Cast": "CAST",
+    "TopK": "TOPK",
+    "MatMul": "MATRIX_MULTIPLY",
+}
 _LAYER_TYPES |= {"NonZero": "NON_ZERO", "NonMaxSuppression": "NMS"}
 _DTYPES = {1: "FLOAT", 2: "UINT8", 3: "INT8", 6: "INT32", 7: "INT64", 9: "BOOL", 10: "HALF", 16: "BF16", 17: "FP8"}
 
@@ -185,6 +193,7 @@ class ITimingCache(Real):
 class IBuilderConfig(Real):
     builder_optimization_level = 3
     max_aux_streams = -1
+    _flags = frozenset()
 
     def set_tactic_sources(self, mask):
         record("set_tactic_sources", *(source for source in ENUMS.TacticSource if mask & 1 << source))
@@ -192,9 +201,11 @@ class IBuilderConfig(Real):
 
     def set_flag(self, flag):
         record("set_flag", flag)
+        self._flags |= {flag.name}
 
     def clear_flag(self, flag):
         record("clear_flag", flag)
+        self._flags -= {flag.name}
 
     def set_memory_pool_limit(self, pool, size):
         record("set_memory_pool_limit", pool, size)

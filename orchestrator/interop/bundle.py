@@ -81,7 +81,7 @@ def pin_model(
     """Changes the model until trtexec can pin it. Returns the flags, and every node's name with its former one."""
     parts, findings = spell_out(model, pins, release)
     former = {node: parts.get(name_of(node), name_of(node)) for node in model.graph.all_nodes()}
-    words = flags.pin_flags(model, {**pins, **{part: pins[whole] for part, whole in parts.items()}}, dla=dla)
+    words = flags.pin_flags(model, {**pins, **{part: pins[whole] for part, whole in parts.items()}}, release, dla=dla)
     return words, {name_of(node): name for node, name in former.items()}, findings
 
 

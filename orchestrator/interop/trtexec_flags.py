@@ -41,7 +41,7 @@ def typing_flags(release: Release, allowed: Sequence[Precision] | None) -> list[
     return [f"--{precision}" for precision in allowed if precision != "fp32"]
 
 
-def pin_flags(model: ir.Model, pins: Mapping[str, Precision], *, dla: bool = False) -> list[str]:
+def pin_flags(model: ir.Model, pins: Mapping[str, Precision], release: Release, *, dla: bool = False) -> list[str]:
     """By exact names, the one form that every release takes. Nodes whose names trtexec cannot take are renamed."""
     nodes = {node: pin for node in model.graph.all_nodes() if (pin := pins.get(str(node.name))) and _takes_a_pin(node)}
     crowded = sum(len(str(node.name).encode()) + 8 for node in nodes) > _LONGEST_ARGUMENT
@@ -56,7 +56,9 @@ def pin_flags(model: ir.Model, pins: Mapping[str, Precision], *, dla: bool = Fal
         message = f"{len(nodes):,} layer constraints do not fit on trtexec's command line."
         raise InputError(message, "Pin fewer nodes, or use TensorRT 10 or later with `mode: strongly-typed`.")
     # For a DLA trtexec sets `prefer` itself, and TensorRT refuses that beside `obey`.
-    strictness = f"--precisionConstraints={'prefer' if dla else 'obey'}"
+    # When told to obey, 8.5 refuses some Q/DQ networks, and a script has no second try.
+    may_refuse = release < (8, 6) and any(map(reads_quantised, model.graph.all_nodes()))
+    strictness = f"--precisionConstraints={'prefer' if dla or may_refuse else 'obey'}"
     flags = [strictness, f"--layerPrecisions={computing}"] if computing else []
     return flags + ([f"--layerOutputTypes={storing}"] if storing else [])
 

@@ -24,6 +24,7 @@ _SAVINGS = {
     "align_keys": 0.6,
     "whole_regions": 0.5,
     "stem_conv": 0.0,  # It loses to the kernel for first layers.
+    "gelu_tanh": 0.0,  # Its Clip ends a fused region, and without that it is no faster.
     "lean_attention": 0.0,  # Attention is not fused, and keeps all of its kernels.
     "spell_layernorm": 0.0,  # 8.5 has no other form.
 }

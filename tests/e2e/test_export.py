@@ -97,9 +97,17 @@ def test_pins_skip_what_holds_no_floats_and_fit_a_command_line():
     text = "(float[4] x) => (int64[1] at, int32[1] y) { top, at = TopK(x, k)  y = Cast<to=6>(top) }"
     made = ir.from_proto(onnx.shape_inference.infer_shapes(model(text, k=np.array([1]))))
     made.graph[0].name = "n" * 140_000
-    flags = pin_flags(made, {node.name: "fp32" for node in made.graph})
+    flags = pin_flags(made, {node.name: "fp32" for node in made.graph}, (8, 5))
     assert flags == ["--precisionConstraints=obey", f"--layerPrecisions={made.graph[0].name}:fp32"]
     assert len(flags[1]) < 100
+
+
+@pytest.mark.parametrize(("release", "strictness"), [((8, 5), "prefer"), ((8, 6), "obey")])
+def test_8_5_is_not_told_to_obey_pins_in_a_quantised_network(release, strictness):
+    text = """(float[2,2] x) => (float[2,2] y) { q = QuantizeLinear(x, scale, zero)
+        d = DequantizeLinear(q, scale, zero)  square = MatMul(d, d)  y = Exp(square) }"""
+    made = ir.from_proto(onnx.shape_inference.infer_shapes(model(text, scale=np.float32(0.1), zero=np.int8(0))))
+    assert pin_flags(made, {"node_y": "fp32"}, release)[0] == f"--precisionConstraints={strictness}"
 
 
 def test_polygraphy_runs_the_export_and_its_results_are_judged(tmp_path, cli):

@@ -20,7 +20,7 @@ from orchestrator.engine.protocol import TITLES
 from orchestrator.execution.cache.digests import hash_file
 from orchestrator.execution.executors.select import executor_for_once
 from orchestrator.pipeline.validate.verdict import FAILED, UNVERIFIED, overall_exit_code
-from orchestrator.report.wording import evidence, headline, printable
+from orchestrator.report.wording import assignments, evidence, headline, printable
 from orchestrator.results.ownership.names import ENGINE, part_file
 from orchestrator.targets.version import padded, parse_version
 
@@ -180,6 +180,10 @@ def _machine(
             detail = f"The report's figures are from {tools.gpu} (compute capability {tools.gpu_capability}), "
             detail += f"and this is {device.name} ({device.capability}). Accuracy and speed may differ."
             yield _step("GPU", detail, "Run the recipe on this GPU.")
+    if tools.switches != host.switches:
+        then, now = (assignments(each) or "no switch" for each in (tools.switches, host.switches))
+        detail = f"The report's figures were taken with {then} in the environment, and here {now} is set."
+        yield _step("environment", detail, "Set the same variables, or run the recipe with these.")
     yield loading
 
 

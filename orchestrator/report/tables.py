@@ -1,6 +1,5 @@
 """A report's content as plain tables, which the terminal, Markdown and HTML each lay out in their own way."""
 
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ from orchestrator.core.choices import Quantisation
 from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Latency
 from orchestrator.core.report import Evidence, NodeOrigin, Report
-from orchestrator.report.wording import EVIDENCE, MISSING, check_figures, counted, number, shorten, size
+from orchestrator.report.wording import EVIDENCE, MISSING, assignments, check_figures, counted, number, shorten, size
 
 Facts = list[tuple[str, str]]
 _MOST_BROKEN = 3
@@ -239,7 +238,7 @@ def toolchain_facts(report: Report) -> Facts:
             "Ran on": _gpu(tools.gpu, tools.gpu_capability),
             "Driver": tools.driver,
             "Platform": tools.platform,
-            "Environment": " ".join(f"{name}={shlex.quote(value)}" for name, value in tools.switches.items()),
+            "Environment": assignments(tools.switches),
             "TF32": None if tools.tf32 is None else "on" if tools.tf32 else "off",
             "Hardware compatibility": tools.hardware_compatibility != "none" and tools.hardware_compatibility,
             "Version compatible": tools.version_compatible and "yes",

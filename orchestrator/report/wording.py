@@ -2,6 +2,8 @@
 
 import math
 import re
+import shlex
+from collections.abc import Mapping
 
 from orchestrator.core.findings import Finding, listing
 from orchestrator.core.measurements import Check
@@ -147,3 +149,8 @@ def finding_facts(finding: Finding, most_nodes: int = 6) -> list[tuple[str, str]
         "Sample": finding.sample,
     }
     return [(label, text) for label, text in facts.items() if text and text not in said]
+
+
+def assignments(variables: Mapping[str, str]) -> str:
+    """As a shell takes them."""
+    return " ".join(f"{name}={shlex.quote(value)}" for name, value in variables.items())

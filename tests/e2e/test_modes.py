@@ -88,11 +88,13 @@ def test_the_plan_is_lowered_for_the_runtime(tmp_path, version, mode, lowering, 
 
 @pytest.mark.parametrize("name", ["NVIDIA_TF32_OVERRIDE", "__LUNOWUD"])
 def test_evidence_from_one_setting_of_tensorrts_variables_does_not_serve_another(tmp_path, name):
-    project, gpu = Project(tmp_path), stand_in_gpu("10.16")
+    project, gpu = Project(tmp_path, precision={"auto": True}), stand_in_gpu("10.16")
     assert project.report(env=gpu)["toolchain"]["switches"] == {}
+    project.lock.unlink()
     switched = project.report(env=gpu | {name: "0"})
     assert switched["toolchain"]["switches"] == {name: "0"}
-    assert {"build", "validate"} <= ran(switched)
+    assert {"search", "build", "validate"} <= ran(switched)
+    assert len(list(tmp_path.glob("artifacts/.cache/*/memos/timings-*"))) == 2
     assert f"{name}=0" in (project.results / "report.html").read_text(encoding="utf-8")
     assert not {"build", "validate"} & ran(project.report(env=gpu))
 

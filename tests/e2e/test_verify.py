@@ -48,6 +48,14 @@ def test_the_folder_of_a_run_stands_for_its_engine(passed):
     assert (code, steps["loading"]["status"]) == (0, "ok")
 
 
+def test_a_switch_that_the_run_had_and_this_machine_lacks_is_named(passed, deployed):
+    toolchain = json.loads(deployed.with_name("report.json").read_text())["toolchain"]
+    edit_report(deployed, toolchain=toolchain | {"switches": {"NVIDIA_TF32_OVERRIDE": "0"}})
+    code, steps = verify(passed, deployed, version="10.3")
+    assert (code, steps["environment"]["status"]) == (0, "warning")
+    assert "NVIDIA_TF32_OVERRIDE=0" in steps["environment"]["detail"]
+
+
 def test_another_release_does_not_load_it(passed, deployed):
     code, steps = verify(passed, deployed, version="10.8")
     assert code == 3 and "10.3" in steps["TensorRT"]["detail"] and "wrong version" in steps["loading"]["detail"]

@@ -18,6 +18,10 @@ RACING = {
     "the Conv first": "b = Conv(a, w)  c = Tanh(x)  y = Add(b, c)",
     "a scale and a shift between": "b = Conv(a, w)  c = Mul(b, k)  d = Add(k, c)  e = Tanh(x)  y = Add(e, d)",
     "an addend that is computed from the Conv's input": "b = Conv(a, w)  c = Tanh(a)  y = Add(c, b)",
+    "a Sum": "b = Conv(a, w)  c = Tanh(x)  y = Sum(b, c)",
+    "an addend that gives the Conv only a shape": "c = Tanh(x)  s = Shape(c)  r = Reshape(a, s)  b = Conv(r, w)"
+    "  y = Add(b, c)",
+    "an addend that is broadcast": "b = Conv(a, w)  c = GlobalMaxPool(x)  y = Add(c, b)",
 }
 SAFE = {
     "a residual block": "b = Conv(a, w)  c = Relu(b)  d = Conv(c, w)  y = Add(d, a)",
@@ -59,7 +63,9 @@ def test_an_add_that_cannot_race_stays_fusable(form):
     assert flattens(unfused(subject(SAFE[form]))) == 0
 
 
-@pytest.mark.parametrize(("first", "second"), [((1, 4, 5, 3), (2, 4, 1, 3)), ((2, 4, 1, 1), (2, 4, 5, 3))])
+@pytest.mark.parametrize(
+    ("first", "second"), [((1, 4, 5, 3), (2, 4, 1, 3)), ((2, 4, 1, 1), (2, 4, 5, 3)), ((1, 4, 5, 1), (1, 4, 5, 0))]
+)
 def test_operands_of_unknown_sizes_are_still_broadcast(first, second):
     text = "(float[a,4,b,c] x, float[d,4,e,f] z) => (float[n,4,h,v] y) { p = Conv(x, w)  q = Tanh(z)  y = Add(p, q) }"
     original, feed = parse(text, w=(4, 4, 1, 1)), {"x": noise(*first), "z": noise(*second)}
@@ -68,9 +74,17 @@ def test_operands_of_unknown_sizes_are_still_broadcast(first, second):
     np.testing.assert_array_equal(run(changed, feed), run(original, feed))
 
 
+def test_a_sum_of_three_with_a_constant_keeps_its_result():
+    original = subject("b = Conv(a, w)  c = Tanh(x)  y = Sum(k, b, c)")
+    changed, feed = unfused(original), random_feed(original)
+    assert flattens(changed) == 3
+    np.testing.assert_array_equal(run(changed, feed), run(original, feed))
+
+
 @needs_builder
-def test_tensorrt_rtx_gives_the_flattened_add_a_kernel_of_its_own(tmp_path):
-    onnx.save(unfused(subject(RACING["a projected shortcut"], "2,4,16,16")), tmp_path / "model.onnx")
+@pytest.mark.parametrize("form", ["a projected shortcut", "an addend that is broadcast"])
+def test_tensorrt_rtx_gives_the_flattened_add_a_kernel_of_its_own(tmp_path, form):
+    onnx.save(unfused(subject(RACING[form], "2,4,16,16")), tmp_path / "model.onnx")
     options = BuildOptions(runtime="tensorrt-rtx", capability="12.0")
     build_engine(BuildJob(onnx=tmp_path / "model.onnx", folder=tmp_path, options=options))
     assert b"ReshAddResh" in (tmp_path / "model.engine").read_bytes()

@@ -7,6 +7,7 @@ import pytest
 from orchestrator.graph.emulation.session import open_session
 from orchestrator.graph.emulation.witness import find_witnesses
 from orchestrator.graph.precision.amplify import amplify_norms
+from orchestrator.graph.precision.masks import select_masks
 from orchestrator.graph.precision.parser_words import drop_restated_axes, restate_axes, use_plain_attributes
 from orchestrator.graph.precision.pinned_constants import added_pins, beyond_fp16, factor_constants
 from orchestrator.graph.prepare.inference import infer_all_types
@@ -108,3 +109,13 @@ def test_attributes_are_written_as_the_parsers_want_them():
     use_plain_attributes(made)
     attributes = [{name: each.value for name, each in node.attributes.items()} for node in list(made.graph)[2:]]
     assert attributes == [{"kernel_shape": (3, 5)}, {}, {"sampling_ratio": 0}]
+
+
+def test_a_mask_that_is_an_output_becomes_a_where_too():
+    text = "(float[2,16] x) => (float[2,16] y) { p = MatMul(x, w)  open = Greater(p, zero)  y = Cast<to = 1>(open) }"
+    made = ir.from_proto(model(text, w=noise(16, 16), zero=np.float32(0)))
+    infer_all_types(made)
+    expected = result(made, noise(2, 16))["y"]
+    select_masks(made)
+    assert made.graph[-1].op_type == "Where"
+    np.testing.assert_array_equal(result(made, noise(2, 16))["y"], expected)

@@ -24,7 +24,7 @@ def select_masks(model: ir.Model) -> None:
         mask, result = inputs_of(node)[0], node.outputs[0]
         if mask.dtype != ir.DataType.BOOL or result.dtype is None or not precision_of(result):
             continue
-        if all(op_of(reader) in HEAVY for reader in result.consumers()):
+        if not result.is_graph_output() and all(op_of(reader) in HEAVY for reader in result.consumers()):
             continue
         sizes = [1] * len(mask.shape or ())
         node.op_type = "Where"

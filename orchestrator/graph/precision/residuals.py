@@ -7,12 +7,16 @@ convolution fuses. With channels last, as the kernels store them, that moves no 
 """
 
 from collections.abc import Collection
+from itertools import permutations
 
 import onnx_ir as ir
 
 from orchestrator.graph.dataflow import static_nodes
+from orchestrator.graph.onnx_api import opset_of
+from orchestrator.graph.ops import SHAPE_READERS
 from orchestrator.graph.values import Editor, behind, inputs_of, name_of, op_of, swap_names
 
+_ALLOWZERO_SINCE = 14
 _FUSED_BEHIND_CONV = {"Cast", "BatchNormalization", "Mul", "Div", "Add", "Sub"}
 """Where all their other operands are constants."""
 _MOST_STEPS_BACK = 64
@@ -22,15 +26,21 @@ _MOST_STEPS_BACK = 64
 def unfuse_branches(model: ir.Model) -> None:
     nodes = list(model.graph.all_nodes())
     editor, static = Editor(model), static_nodes(nodes)
+    allows_zero = opset_of(model) >= _ALLOWZERO_SINCE
     for node in nodes:
-        if op_of(node) != "Add" or len(operands := _varying(node, static)) != 2 or not _may_be_alike(*operands):
-            continue
-        for result, addend in (operands, operands[::-1]):
-            conv = _convolution_behind(result, static)
-            # An input of the model has been written before any kernel starts.
-            if conv and addend.producer() and not _follows(inputs_of(conv)[0], addend):
-                _add_flattened(editor, node)
-                break
+        if op_of(node) in ("Add", "Sum") and _may_race(node, static):
+            _add_flattened(editor, node, allows_zero=allows_zero)
+
+
+def _may_race(add: ir.Node, static: Collection[ir.Node]) -> bool:
+    if any(operand.shape is None for operand in inputs_of(add)):
+        return False  # Without their rank, the operands cannot be transposed.
+    for result, addend in permutations(_varying(add, static), 2):
+        conv = _convolution_behind(result, static)
+        # An input of the model has been written before any kernel starts.
+        if conv and addend.producer() and not _follows(inputs_of(conv)[0], addend):
+            return True
+    return False
 
 
 def _varying(node: ir.Node, static: Collection[ir.Node]) -> list[ir.Value]:
@@ -49,46 +59,40 @@ def _convolution_behind(value: ir.Value, static: Collection[ir.Node]) -> ir.Node
 
 
 def _follows(value: ir.Value, earlier: ir.Value) -> bool:
-    """Whether `value` is `earlier`, or is computed from it."""
+    """Whether `value` is `earlier`, or is computed from its contents."""
     earlier, pending, seen = behind(earlier, {"Cast"}), [value], set[ir.Node]()
     for current in pending:
         if current is earlier:
             return True
         node = current.producer()
-        if node is not None and node not in seen and len(seen) < _MOST_STEPS_BACK:
+        if node is not None and op_of(node) not in SHAPE_READERS and node not in seen and len(seen) < _MOST_STEPS_BACK:
             seen.add(node)
             pending += inputs_of(node)
     return False
 
 
-def _may_be_alike(first: ir.Value, second: ir.Value) -> bool:
-    """Not where one is known to be broadcast, or where a rank is unknown."""
-    return bool(_sizes(first)) and _sizes(first) == _sizes(second)
-
-
-def _sizes(value: ir.Value) -> list[int | None]:
-    return [size if isinstance(size, int) else None for size in value.shape or ()]
-
-
-def _add_flattened(editor: Editor, add: ir.Node) -> None:
+def _add_flattened(editor: Editor, add: ir.Node, *, allows_zero: bool) -> None:
     """The Add keeps its name, and the last node behind it takes that of its result."""
     result, operands = add.outputs[0], inputs_of(add)
-    sizes, wish = _sizes(operands[0]), f"{name_of(add)}/flat"
-    rank = len(sizes)
+    shapes, wish = [operand.shape or ir.Shape([]) for operand in operands], f"{name_of(add)}/flat"
+    rank, fixed = max(map(len, shapes)), all(shape.is_static() for shape in shapes)
 
     def in_front(op: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
         node = editor.node(op, list(inputs), wish, ir.DataType.INT64 if op == "Shape" else result.dtype, **attributes)
         add.prepend(node)
         return node.outputs[0]
 
-    if None in sizes:  # Either may then be broadcast to the other.
-        pairs = (operands, operands[::-1])
-        operands = [in_front("Expand", one, in_front("Shape", other)) for one, other in pairs]
+    if not fixed or any(shape != shapes[0] for shape in shapes):  # Flattened tensors are no longer broadcast.
+        first, *others = operands
+        for other in others:
+            first = in_front("Expand", first, in_front("Shape", other))
+        operands = [first, *(in_front("Expand", other, in_front("Shape", first)) for other in others)]
     channels_last = [in_front("Transpose", operand, perm=[0, *range(2, rank), 1]) for operand in operands]
     for index, operand in enumerate(channels_last):
         add.replace_input_with(index, in_front("Flatten", operand))
 
-    unflatten = editor.node("Reshape", [result, in_front("Shape", channels_last[0])], wish, result.dtype)
+    empty = {"allowzero": 1} if allows_zero and not fixed else {}
+    unflatten = editor.node("Reshape", [result, in_front("Shape", channels_last[0])], wish, result.dtype, **empty)
     back = editor.node("Transpose", [*unflatten.outputs], wish, result.dtype, perm=[0, rank - 1, *range(1, rank - 1)])
     restored = back.outputs[0]
     result.replace_all_uses_with(restored, replace_graph_outputs=True)

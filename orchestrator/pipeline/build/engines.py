@@ -167,7 +167,9 @@ class Engines:
         settings, host = self._settings, builder.host
         cache = settings.timing_cache and str(resolve(self._scope.base, settings.timing_cache))
         gpu = host.device and [host.device.name, host.device.capability]
-        name = digest_json([gpu, host.platform, builder.runtime.version, settings.hardware_compatibility])
+        name = digest_json(
+            [gpu, host.platform, builder.runtime.version, settings.hardware_compatibility, *host.switches.items()]
+        )
         shared = self._scheduler.workspace.cache.memo_dir / f"timings-{name[:16]}"
         hints = {"timeout": settings.timeout, "timing_cache": cache, "shared_timings": str(shared)}
         return Machine(host, builder.runtime, self.plugins, hints)

@@ -75,7 +75,11 @@ def _params(context: Context, settings: Settings, last: LockedPlan | None) -> se
     if runner:
         builder = recipe.builder.model_dump(exclude={"timeout", "timing_cache"})
         engines = searching.OnEngines(
-            runtime=runner.runtime, device=runner.host.device, builder=builder, profiles=part.profiles.all
+            runtime=runner.runtime,
+            device=runner.host.device,
+            switches=runner.host.switches,
+            builder=builder,
+            profiles=part.profiles.all,
         )
     judges_speed = context.setup.on_target  # Another GPU's times say nothing about the target's.
     return searching.Params(

@@ -27,6 +27,7 @@ class OnEngines(Record):
 
     runtime: Runtime
     device: Device | None
+    switches: dict[str, str]
     builder: dict[str, Any]
     profiles: list[Profile]
 

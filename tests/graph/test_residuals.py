@@ -44,6 +44,13 @@ def unfused(original):
     return ir.to_proto(changed)
 
 
+def engine_of(proto, folder):
+    onnx.save(proto, folder / "model.onnx")
+    options = BuildOptions(runtime="tensorrt-rtx", capability="12.0")
+    build_engine(BuildJob(onnx=folder / "model.onnx", folder=folder, options=options))
+    return (folder / "model.engine").read_bytes()
+
+
 def flattens(proto):
     return sum(node.op_type == "Flatten" for node in proto.graph.node)
 
@@ -74,6 +81,18 @@ def test_operands_of_unknown_sizes_are_still_broadcast(first, second):
     np.testing.assert_array_equal(run(changed, feed), run(original, feed))
 
 
+@needs_builder
+def test_an_addend_of_unknown_rank_is_kept_apart_too(tmp_path):
+    original = subject(RACING["the Conv first"], "2,4,16,16")
+    changed, feed = prepared(original).model, random_feed(original)
+    next(node for node in changed.graph if node.op_type == "Tanh").outputs[0].shape = None
+    unfuse_branches(changed)
+    proto = ir.to_proto(changed)
+    assert flattens(proto) == 2
+    np.testing.assert_array_equal(run(proto, feed), run(original, feed))
+    assert b"ReshReshAdd" in engine_of(proto, tmp_path)
+
+
 def test_a_sum_of_three_with_a_constant_keeps_its_result():
     original = subject("b = Conv(a, w)  c = Tanh(x)  y = Sum(k, b, c)")
     changed, feed = unfused(original), random_feed(original)
@@ -84,7 +103,4 @@ def test_a_sum_of_three_with_a_constant_keeps_its_result():
 @needs_builder
 @pytest.mark.parametrize("form", ["a projected shortcut", "an addend that is broadcast"])
 def test_tensorrt_rtx_gives_the_flattened_add_a_kernel_of_its_own(tmp_path, form):
-    onnx.save(unfused(subject(RACING[form], "2,4,16,16")), tmp_path / "model.onnx")
-    options = BuildOptions(runtime="tensorrt-rtx", capability="12.0")
-    build_engine(BuildJob(onnx=tmp_path / "model.onnx", folder=tmp_path, options=options))
-    assert b"ReshAddResh" in (tmp_path / "model.engine").read_bytes()
+    assert b"ReshAddResh" in engine_of(unfused(subject(RACING[form], "2,4,16,16")), tmp_path)

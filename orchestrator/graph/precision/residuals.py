@@ -33,8 +33,6 @@ def unfuse_branches(model: ir.Model) -> None:
 
 
 def _may_race(add: ir.Node, static: Collection[ir.Node]) -> bool:
-    if any(operand.shape is None for operand in inputs_of(add)):
-        return False  # Without their rank, the operands cannot be transposed.
     for result, addend in permutations(_varying(add, static), 2):
         conv = _convolution_behind(result, static)
         # An input of the model has been written before any kernel starts.
@@ -74,8 +72,9 @@ def _follows(value: ir.Value, earlier: ir.Value) -> bool:
 def _add_flattened(editor: Editor, add: ir.Node, *, allows_zero: bool) -> None:
     """The Add keeps its name, and the last node behind it takes that of its result."""
     result, operands = add.outputs[0], inputs_of(add)
-    shapes, wish = [operand.shape or ir.Shape([]) for operand in operands], f"{name_of(add)}/flat"
-    rank, fixed = max(map(len, shapes)), all(shape.is_static() for shape in shapes)
+    shapes, wish = [operand.shape for operand in operands if operand.shape is not None], f"{name_of(add)}/flat"
+    rank = max(map(len, shapes)) if len(shapes) == len(operands) else None
+    fixed = rank is not None and all(shape.is_static() for shape in shapes)
 
     def in_front(op: str, *inputs: ir.Value, **attributes: object) -> ir.Value:
         node = editor.node(op, list(inputs), wish, ir.DataType.INT64 if op == "Shape" else result.dtype, **attributes)
@@ -87,16 +86,19 @@ def _add_flattened(editor: Editor, add: ir.Node, *, allows_zero: bool) -> None:
         for other in others:
             first = in_front("Expand", first, in_front("Shape", other))
         operands = [first, *(in_front("Expand", other, in_front("Shape", first)) for other in others)]
-    channels_last = [in_front("Transpose", operand, perm=[0, *range(2, rank), 1]) for operand in operands]
-    for index, operand in enumerate(channels_last):
+    if rank:  # Without it the channels stay first, which only costs time.
+        operands = [in_front("Transpose", operand, perm=[0, *range(2, rank), 1]) for operand in operands]
+    for index, operand in enumerate(operands):
         add.replace_input_with(index, in_front("Flatten", operand))
 
     empty = {"allowzero": 1} if allows_zero and not fixed else {}
-    unflatten = editor.node("Reshape", [result, in_front("Shape", channels_last[0])], wish, result.dtype, **empty)
-    back = editor.node("Transpose", [*unflatten.outputs], wish, result.dtype, perm=[0, rank - 1, *range(1, rank - 1)])
-    restored = back.outputs[0]
+    back = [editor.node("Reshape", [result, in_front("Shape", operands[0])], wish, result.dtype, **empty)]
+    if rank:
+        channels_first = [0, rank - 1, *range(1, rank - 1)]
+        back.append(editor.node("Transpose", [*back[0].outputs], wish, result.dtype, perm=channels_first))
+    restored = back[-1].outputs[0]
     result.replace_all_uses_with(restored, replace_graph_outputs=True)
-    unflatten.replace_input_with(0, result)
-    add.append([unflatten, back])
+    back[0].replace_input_with(0, result)
+    add.append(back)
     swap_names(result, restored)
     restored.shape, result.shape = result.shape, None

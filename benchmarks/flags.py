@@ -7,8 +7,9 @@ engine is built from that file as it is, so for TensorRT 8.5 export at opset 16 
 - int8: against --best. It may err as much as that engine.
 - gated: against --fp16. It runs MODEL_DIR/recipe.yaml, such as INT8 with a labelled gate on held-out samples.
 
-The flag's engines come from `flags_build.py`, with the same tactic sources and timing cache as ours. First, the first
-model's is built again without that cache: a gain within the difference of the two is none. Times are taken in turns.
+The flag's engines come from `flags_build.py`, with the same tactic sources and timing cache as ours. Once for each
+WORK_DIR, the first model's is built again without that cache: a gain within the difference of the two is none. Times
+are taken in turns.
 
 WORK_DIR keeps the timing cache, the engines, trt-recipe's cache and every finished row. They hold for one kind of GPU
 and one TensorRT. Delete a `row.json` to measure that row again with changed code; the flag's engine is kept.
@@ -198,7 +199,7 @@ def main() -> None:
     with closing(open_executor(args.executor, args.work / "memos")) as executor:
         launch = executor.launcher(executor.hosts()[0])
         subjects = [Subject(folder, args.contest, args, launch) for folder in args.models]
-        spread = remembered(args.work / f"spread-{args.contest}.json", subjects[0].spread)
+        spread = remembered(args.work / "spread.json", subjects[0].spread)
         with ThreadPoolExecutor(args.jobs) as pool:
             measured = pool.map(lambda subject: remembered(subject.work / "row.json", subject.row), subjects)
         rows = [row for row in measured if row]

@@ -9,6 +9,7 @@ from functools import partial
 from orchestrator.core import report
 from orchestrator.core.findings import Finding
 from orchestrator.graph.emulation.session import CannotRunError
+from orchestrator.graph.plan import QUANTISED
 from orchestrator.search import findings
 from orchestrator.search.accuracy.in_emulation import EmulatedSearch
 from orchestrator.search.accuracy.on_engines import EngineSearch
@@ -152,8 +153,9 @@ class Search:
         if self._proposal.emulated_floor > 1:
             return self._plain_without_margin() or self._give_up(findings.fp32_misses(solved.ratio, "in emulation"))
         if solved.passed and not self._space.lowers(solved.candidate):
-            found = self._accept_on_engine(self._start) or self._accept_own_route()
-            return found or self._give_up(self._only_fp32_passes())
+            # Engines quantise exactly as emulation does, so only a floating-point plan can do better there.
+            found = None if self._space.policy.default in QUANTISED else self._accept_on_engine(self._start)
+            return found or self._accept_a_rival(solved.candidate) or self._give_up(self._only_fp32_passes())
         if self._has_gpu and (solved.passed or self._budget.cut_short):
             return self._solve_on_engines(solved)
         if solved.passed:
@@ -164,7 +166,7 @@ class Search:
         best = self._on_engines.run(solved.candidate.named("by sensitivity"), self._build_ahead)
         if best:
             return self._speed_up(best, aimed_at_engines=True)
-        if found := self._accept_own_route():
+        if found := self._accept_a_rival(solved.candidate):
             return found
         if miss := self._on_engines.fp32_miss():
             return self._give_up(findings.fp32_misses(miss.ratio, "on an engine, where FP32 MatMuls use TF32"))
@@ -183,10 +185,12 @@ class Search:
             self._engines.build([candidate])
         return self._speed_up(self._engines.outcomes[candidate]) if self._engines.passed(candidate) else None
 
-    def _accept_own_route(self) -> Found | None:
-        """Where no plan passes. TensorRT's own choice of types still may, and emulation cannot foresee it."""
-        route = self._rivals.own_route
-        return self._accept_on_engine(route) if route is not None and self._on_target else None
+    def _accept_a_rival(self, solved: Candidate) -> Found | None:
+        """Where no plan passes. FP16 in place of 8 bits still may, and so may TensorRT's own choice of types."""
+        for rival in self._rivals.of(solved) if self._on_target else ():
+            if self._space.lowers(rival) and (found := self._accept_on_engine(rival)):
+                return found
+        return None
 
     def _plain_without_margin(self) -> Found | None:
         """The last resort where no other plan passes at all: the plain engine, if it was built and passes."""

@@ -23,7 +23,7 @@ def dropped_quantisation(asked: Policy, plan: Plan) -> list[Finding]:
     if plan.policy.default == asked.default:
         return []
     wanted, got = asked.default.upper(), plan.policy.default.upper()
-    message = f"The engine is {got}, since that was faster on the target than any {wanted} plan that passes."
+    message = f"The engine is {got}, since no {wanted} plan was found that passes and is as fast on the target."
     fix = f"Use `precision.default: {plan.policy.default}`, or a larger batch. Overrides keep their nodes in {wanted}."
     return [Finding(code="quantising-is-slower", message=message, fix=fix)]
 

@@ -100,12 +100,17 @@ def test_the_flags_engine_wins_where_only_emulation_asked_for_more(tmp_path):
     assert found.best.candidate == Candidate() and found.own_route_speedup == 1
 
 
-def test_the_flags_engine_is_the_last_resort_where_no_int8_plan_passes(tmp_path):
+@pytest.mark.parametrize(
+    ("weak", "implicit_ms", "winner"), [(True, 1, "implicit"), (True, 3, "none"), (False, 1, "none")]
+)
+def test_the_faster_rival_is_the_last_resort_where_no_int8_plan_passes(tmp_path, weak, implicit_ms, winner):
     def explicit_misses(one):
         return 0.5 if one.quantisation.mode != "explicit" or one.raised.keys() >= PRODUCTS else 3
 
-    found, _ = search(tmp_path, by_mode(implicit=1), weak=True, emulated=explicit_misses, blamed=False)
-    assert found.best.passed and found.best.candidate.quantisation.mode == "implicit"
+    ms = by_mode(implicit=implicit_ms)
+    found, _ = search(tmp_path, ms, weak=weak, emulated=explicit_misses, blamed=False, slow_builds=True)
+    assert found.best.passed and found.best.candidate.quantisation.mode == winner
+    assert not found.best.candidate.raised
 
 
 @pytest.mark.parametrize(("aims", "chosen"), [({}, {}), ({"max_latency_ms": 0.1}, {"optimization_level": 5})])

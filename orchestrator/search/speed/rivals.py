@@ -23,9 +23,13 @@ class Rivals:
         self.own_route = _own_route(space, plain)
         self._rivals: list[Candidate] = []
 
+    def of(self, start: Candidate) -> list[Candidate]:
+        """The rivals of that plan, the one that is likelier to pass first."""
+        return [rival for rival in (self._unquantised(start), self.own_route) if rival is not None]
+
     def build(self, start: Candidate) -> None:
         """Build the rivals of a plan that has passed, before the search for speed can spend the budget."""
-        self._rivals = [rival for rival in (self._unquantised(start), self.own_route) if rival is not None]
+        self._rivals = self.of(start)
         self._engines.build(self._rivals)
 
     def faster_than(self, best: Candidate) -> Candidate | None:

@@ -23,6 +23,8 @@ COSTS = rtx.COSTS.model_copy(update={"measured_on": _H100, "per_flop": 1.3e-9, "
 _SAVINGS = {
     "align_keys": 0.6,
     "whole_regions": 0.5,
+    "fold_residual": 0.3,
+    "split_conv": 0.3,
     "stem_conv": 0.0,  # It loses to the kernel for first layers.
     "gelu_tanh": 0.0,  # Its Clip ends a fused region, and without that it is no faster.
     "lean_attention": 0.0,  # Attention is not fused, and keeps all of its kernels.

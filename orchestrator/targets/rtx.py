@@ -49,6 +49,8 @@ REWRITES = RewriteSavings(
         "pixel_conv_sum": 0.5,
         "cancel_split": 0.25,
         "conv_before_resize": 0.5,
+        "fold_residual": 0.0,
+        "split_conv": 0.0,  # Two Convs were no faster than a Conv and its Split.
         "long_conv": 0.5,
         "dilated_conv": 0.5,
         "narrow_pool": 0.5,

@@ -298,3 +298,32 @@ def gridsample_barrier(g):
 
 
 pixel_conv_matmul = pixel_conv_sum = pixel_conv
+
+
+def fold_residual(g):
+    """One to three residual sums in a row. They start from bounded values, for the reason in the rewrite's file."""
+    channels, side = g.rng.randint(1, 4), g.rng.choice([1, 3])
+    g.add(f"sum0 = Tanh({g.input('x', g.batch, channels, 5, 4)})", "other = Neg(sum0)")
+    joined = ["other", "sum0"]
+    for number in range(1, g.rng.randint(2, 4)):
+        g.conv(joined[-1], f"f{number}", [channels, channels, 3, 3], pads=[1, 1, 1, 1])
+        g.add(f"sum{number} = Add({', '.join(g.rng.sample([joined[-1], f'f{number}'], 2))})")
+        joined.append(f"sum{number}")
+    g.add(f"all = Concat<axis = {g.rng.choice([1, -3])}>({', '.join(joined)})")
+    g.conv("all", "y", [2, channels * len(joined), side, side], pads=some(g.rng, *[(0, 1)] * 4), strides=[1, 2])
+    return 4
+
+
+def split_conv(g):
+    channels, first, second = some(g.rng, (1, 4), (1, 4), (1, 4))
+    g.conv(g.image(channels, 1, 1), "c", [first + second, channels, 1, 1])
+    clip = f"whole = Clip(c, , {g.number('most', 0.5)})"
+    g.add(g.rng.choice(["gate = Sigmoid(c)  whole = Mul(c, gate)", "whole = LeakyRelu<alpha = 0.2>(c)", clip]))
+    if g.rng.random() < 0.5:
+        g.add(f"a, b = Split<axis = -3>(whole, {g.ints('lengths', first, second)})")
+    else:  # As PyTorch exports `chunk`.
+        g.add("size = Shape(whole)", f"count = Gather(size, {g.ints('one', 1)})")
+        g.add(f"edge = Sub(count, {g.ints('rest', second)})", f"a = Slice(whole, {g.ints('zero', 0)}, edge, one)")
+        g.add("b = Slice(whole, edge, count, one)")
+    g.add("more = Tanh(b)", "y = Concat<axis = 1>(b, more, a)")
+    return 4

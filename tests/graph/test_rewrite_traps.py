@@ -30,7 +30,23 @@ def through_gemm(gemm):
         product = {gemm}  q = Reshape(product, split)  {ATTEND} }}"""
 
 
+def split_after(activation, cut="a, b = Split<axis = 1>(whole, halves)"):
+    return f"""(float[n,3,4,4] x, float[4,3,1,1] w, float[4,1,1] wc) => (float[?,?,?,?] y)
+        <int64[2] halves = {{2, 2}}, int64[1] one = {{1}}, int64[1] three = {{3}}, int64[1] four = {{4}}> {{
+        c = Conv(x, w)  {activation}  {cut}  y = Concat<axis = 1>(b, a) }}"""
+
+
 TRAPS = {
+    "a Split behind a factor for each channel": split_after("whole = Mul(c, wc)"),
+    "a Split behind a Softmax of all channels": split_after("whole = Softmax<axis = 1>(c)"),
+    "a Split of the rows": split_after("whole = Relu(c)", "a, b = Split<axis = 2>(whole, halves)"),
+    "Slices that overlap": split_after(
+        "whole = Relu(c)", "a = Slice(whole, one, three, one)  b = Slice(whole, one, four, one)"
+    ),
+    "a residual sum whose branch is broadcast": """(float[n,3,4,4] x, float[2,6,1,1] w) => (float[?,?,?,?] y) {
+        f = GlobalMaxPool(x)  sum = Add(x, f)  both = Concat<axis = 1>(x, sum)  y = Conv(both, w) }""",
+    "a residual sum that a grouped Conv reads": """(float[n,3,4,4] x, float[2,3,1,1] w) => (float[?,?,?,?] y) {
+        f = Tanh(x)  sum = Add(x, f)  both = Concat<axis = 1>(x, sum)  y = Conv<group = 2>(both, w) }""",
     "a Gemm that scales its bias": through_gemm("Gemm<beta = 2.0>(flat, w, wb)"),
     "a Gemm with one bias for all": through_gemm("Gemm(flat, w, wc)"),
     "three products in a row": """(float[n,4,4] a, float[n,4,5] v) => (float[?,?,?] y) {
@@ -110,6 +126,9 @@ TRAPS = {
         word = Gather(words, at)  number = Cast<to = 1>(word)  y = Add(x, number) }""",
 }
 SITES = {
+    "split_conv, where the result of fold_residual is split": """(float[n,3,4,4] x, float[4,6,1,1] w)
+        => (float[?,?,?,?] y) <int64[2] halves = {2, 2}> { sum = Add(x, x)  both = Concat<axis = 1>(x, sum)
+        c = Conv(both, w)  a, b = Split<axis = 1>(c, halves)  y = Concat<axis = 1>(b, a) }""",
     "cancel_split, where one level is resized and gives all their batch size": """(float[n,2,2,2] x)
         => (float[?,?,?] y) <float[4] twice = {1, 1, 2, 2}, int64[2] rest = {4, -1}, int64[2] halves = {2, 2}> {
         large = Resize(x, , twice)  fine = Concat<axis = 1>(large, large)  coarse = Concat<axis = 1>(x, x)

@@ -4,13 +4,12 @@ TensorRT copies the whole table for each of these steps. Joining the boxes and t
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
-from typing import NamedTuple
 
 import onnx_ir as ir
 
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import SHAPE_READERS
+from orchestrator.graph.rewrites.cuts import Cut, concat_axis, cuts_of, edges_of
 from orchestrator.graph.rewrites.layers import sizes
 from orchestrator.graph.rewrites.parts import sliced, vector, writer_for
 from orchestrator.graph.rewrites.rewrite import LEAST_OPSET, Rewrite
@@ -20,14 +19,6 @@ from orchestrator.graph.writer import END, Writer
 
 _REACH = 8
 """The most nodes on a way from the cut back to a Concat that it undoes. Each is written anew for every piece."""
-
-
-class _Cut(NamedTuple):
-    """A stretch of one axis."""
-
-    axis: int
-    start: int
-    end: int
 
 
 class CancelSplit(Rewrite):
@@ -43,57 +34,29 @@ class CancelSplit(Rewrite):
         return [node for node in model.graph if _is_site(node)] if opset_of(model) >= LEAST_OPSET else []
 
     def covers(self, site: ir.Node) -> list[ir.Node]:
-        return [site, *_joins(inputs_of(site)[0], _cuts(site)[0].axis)]
+        return [site, *_joins(inputs_of(site)[0], cuts_of(site)[0].axis)]
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
         # Backwards, since the nodes that are written for one site have no known sizes for a later one to go by.
         for site in reversed(sites):
             w = writer_for(editor, site)
-            w.finish([_piece(w, inputs_of(site)[0], cut) for cut in _cuts(site)])
+            w.finish([_piece(w, inputs_of(site)[0], cut) for cut in cuts_of(site)])
         remove_unused(model)
 
 
 def _is_site(node: ir.Node) -> bool:
     """Where the whole is needed anyway, its pieces would only be further copies."""
-    cuts = _cuts(node)
+    cuts = cuts_of(node)
     if not cuts or not precision_of(whole := inputs_of(node)[0]) or whole.is_graph_output():
         return False
-    only_cut = all(_cuts(reader) or op_of(reader) in SHAPE_READERS for reader in whole.consumers())
+    only_cut = all(cuts_of(reader) or op_of(reader) in SHAPE_READERS for reader in whole.consumers())
     return only_cut and all(_is_joined_at(whole, cut) for cut in cuts)
-
-
-def _cuts(node: ir.Node) -> list[_Cut]:
-    """For each result of a Split, or for that of a plain Slice along one axis of fixed size. Otherwise empty."""
-    shape = sizes(inputs_of(node)[0]) if op_of(node) in ("Split", "Slice") else []
-    if not shape:
-        return []
-    if op_of(node) == "Split":
-        axis = node.attributes.get_int("axis", 0) % len(shape)
-        return [_Cut(axis, *ends) for ends in pairwise(_edges(node.outputs, axis))]
-    given = [constant(value) for value in node.inputs[1:]]
-    numbers = [int(each.item()) for each in given if each is not None and each.size == 1]
-    if len(numbers) != len(given) or len(numbers) < 3 or numbers[3:] not in ([], [1]):
-        return []
-    start, end, axis = numbers[:3]
-    length = shape[axis]
-    return [_Cut(axis % len(shape), *slice(start, end).indices(length)[:2])] if isinstance(length, int) else []
-
-
-def _edges(parts: Sequence[ir.Value], axis: int) -> list[int]:
-    """Where tensors that lie side by side begin, and where the last ends. Empty unless all lengths are fixed."""
-    lengths = [length for part in parts for length in sizes(part)[axis : axis + 1] if isinstance(length, int)]
-    return list(accumulate(lengths, initial=0)) if len(lengths) == len(parts) else []
-
-
-def _concat_axis(node: ir.Node) -> int | None:
-    rank = len(sizes(node.outputs[0]))
-    return node.attributes.get_int("axis", 0) % rank if op_of(node) == "Concat" and rank else None
 
 
 def _passed_through(node: ir.Node, axis: int) -> list[ir.Value]:
     """The operands that have to be cut alike to cut the node's result. Empty if it does not carry the axis along."""
-    if _concat_axis(node) not in (None, axis):
+    if concat_axis(node) not in (None, axis):
         return inputs_of(node)
     if op_of(node) != "Reshape":
         return []
@@ -103,13 +66,13 @@ def _passed_through(node: ir.Node, axis: int) -> list[ir.Value]:
     return [source] if kept else []
 
 
-def _is_joined_at(value: ir.Value, cut: _Cut, reach: int = _REACH) -> bool:
+def _is_joined_at(value: ir.Value, cut: Cut, reach: int = _REACH) -> bool:
     """Whether the cut takes whole operands of Concats."""
     node = value.producer()
     if node is None or not reach:
         return False
-    if _concat_axis(node) == cut.axis:
-        return cut.start < cut.end and {cut.start, cut.end} <= set(_edges(inputs_of(node), cut.axis))
+    if concat_axis(node) == cut.axis:
+        return cut.start < cut.end and {cut.start, cut.end} <= set(edges_of(inputs_of(node), cut.axis))
     sources = _passed_through(node, cut.axis)
     return bool(sources) and all(_is_joined_at(source, cut, reach - 1) for source in sources)
 
@@ -121,11 +84,11 @@ def _joins(value: ir.Value, axis: int) -> Iterator[ir.Node]:
             yield from _joins(source, axis)
 
 
-def _piece(w: Writer, value: ir.Value, cut: _Cut) -> ir.Value:
+def _piece(w: Writer, value: ir.Value, cut: Cut) -> ir.Value:
     node = value.producer()
     assert node is not None
-    if _concat_axis(node) == cut.axis:
-        edges = _edges(inputs_of(node), cut.axis)
+    if concat_axis(node) == cut.axis:
+        edges = edges_of(inputs_of(node), cut.axis)
         taken = inputs_of(node)[edges.index(cut.start) : edges.index(cut.end)]
         return taken[0] if len(taken) == 1 else w.like(node, *taken)
     pieces = [_piece(w, source, cut) for source in _passed_through(node, cut.axis)]

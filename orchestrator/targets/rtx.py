@@ -51,6 +51,7 @@ REWRITES = RewriteSavings(
         "conv_before_resize": 0.5,
         "fold_residual": 0.0,
         "split_conv": 0.0,  # Two Convs were no faster than a Conv and its Split.
+        "mean_of_bins": 0.5,
         "long_conv": 0.5,
         "dilated_conv": 0.5,
         "narrow_pool": 0.5,

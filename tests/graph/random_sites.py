@@ -327,3 +327,18 @@ def split_conv(g):
         g.add("b = Slice(whole, edge, count, one)")
     g.add("more = Tanh(b)", "y = Concat<axis = 1>(b, more, a)")
     return 4
+
+
+def mean_of_bins(g):
+    bins, axis = g.rng.randint(2, 6), g.rng.choice([2, 3])
+    sizes, order = [g.batch, 4, g.size("cells", 1, 9)], [0, *(each for each in (1, 2, 3) if each != axis)]
+    sizes.insert(axis, bins)
+    order.insert(1, axis)
+    g.input("x", *sizes)
+    if g.rng.random() < 0.5:
+        g.add(f"moved = Transpose<perm = {order}>(x)", f"shares = Softmax<axis = {g.rng.choice([1, -3])}>(moved)")
+    else:  # As PyTorch exports it below opset 13.
+        g.add(f"last = Transpose<perm = {[order[each] for each in (0, 3, 2, 1)]}>(x)", "there = Softmax(last)")
+        g.add("shares = Transpose<perm = [0, 3, 2, 1]>(there)")
+    g.conv("shares", "y", [1, bins, 1, 1])
+    return 4

@@ -120,6 +120,10 @@ TRAPS = {
         large = Resize<mode = "linear">(a, , twice)  both = Concat<axis = 1>(large, b)  y = Conv(both, w) }""",
     "a resize that shifts channels": """(float[n,3,4,4] a, float[9,3,1,1] w) => (float[?,?,?,?] y)
         <float[4] scales = {1, 1.3, 2, 2}> { large = Resize(a, , scales)  y = Conv(large, w) }""",
+    "a Softmax that is not over the bins": """(float[n,3,3,3] x, float[1,3,1,1] w) => (float[?,?,?,?] y) {
+        moved = Transpose<perm = [0, 2, 1, 3]>(x)  shares = Softmax<axis = 2>(moved)  y = Conv(shares, w) }""",
+    "bins whose other axes change places": """(float[n,3,3,3] x, float[1,3,1,1] w) => (float[?,?,?,?] y) {
+        moved = Transpose<perm = [0, 3, 2, 1]>(x)  shares = Softmax<axis = 1>(moved)  y = Conv(shares, w) }""",
     "a window larger than the image": """(float[n,2,1,4] x) => (float[?,?,?,?] y) {
         y = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(x) }""",
     "text among the constants": """(float[n,2] x) => (float[?,?] y) <string[2] words = {"1.5", "2"}, int64 at = {0}> {

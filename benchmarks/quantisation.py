@@ -42,7 +42,7 @@ PEER_METHODS = {
     "percentile 99.999": (ortq.CalibrationMethod.Percentile, {"CalibPercentile": 99.999}),
     "percentile 99.99": (ortq.CalibrationMethod.Percentile, {"CalibPercentile": 99.99}),
 }
-CHOICES: dict[str, dict[str, object]] = {"throughout": {"placement": "throughout"}, "smoothed": {"smooth": True}}
+CHOICES: dict[str, dict[str, object]] = {"fusing": {"placement": "fusing"}, "smoothed": {"smooth": True}}
 PRODUCTS = ["Conv", "MatMul", "Gemm"]
 PEER_PLACEMENTS = {
     "all operators": (None, []),

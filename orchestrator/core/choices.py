@@ -33,9 +33,9 @@ class Quantisation(Record):
     mode: Literal["explicit", "implicit", "none"] = "explicit"
     """`explicit` writes Q/DQ pairs. `implicit` hands over the scales, and TensorRT chooses which layers run in INT8.
     `none` quantises only what an override names, since the engine is faster so."""
-    placement: Literal["fusing", "operands", "throughout"] = "fusing"
+    placement: Literal["fusing", "operands", "throughout"] = "throughout"
     """Where the pairs go. `operands` has them only before quantised nodes. `fusing` also has them before residual
     additions, pooling and concatenation, so that tensors can stay 8-bit between kernels. `throughout` keeps them in
-    INT8 through splits, resizing, other additions and gates too, under shared scales."""
+    INT8 through splits, resizing, other additions and gates too, under shared scales. With FP8 it is `fusing`."""
     smooth: bool = False
     """Whether the outliers of linear layers' INT8 inputs are moved into their weights."""

@@ -53,8 +53,9 @@ class LockedPlan(Section):
 
     @property
     def is_plain(self) -> bool:
-        """Whether it adds nothing to the recipe's own settings."""
-        has_choices = self.builder != BuildChoices() or self.quantisation != Quantisation()
+        """Whether it adds nothing to the recipe's own settings, wherever it puts Q/DQ pairs."""
+        placed_alike = Quantisation(placement=self.quantisation.placement)
+        has_choices = self.builder != BuildChoices() or self.quantisation != placed_alike
         return not (self.plan or self.rewrites or has_choices) and all(part.is_plain for part in self.parts.values())
 
     parts: dict[str, "LockedPlan"] = {}

@@ -44,4 +44,5 @@ def _migrate_entry(old: Any) -> Any:
     # Up to version 4, an embedding table that the plan did not name took the type of its readers. Only the model says
     # which tables those are, so `search/migrated_tables.py` names them when the plan is unpacked.
     entry["tables_follow_readers"] = True
+    entry.setdefault("quantisation", {"placement": "fusing"})  # The only placement of Q/DQ pairs up to version 4.
     return entry

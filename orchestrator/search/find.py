@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from orchestrator.core import report
+from orchestrator.core.choices import Quantisation
 from orchestrator.core.findings import Finding
 from orchestrator.graph.emulation.session import CannotRunError
 from orchestrator.graph.plan import QUANTISED
@@ -142,8 +143,9 @@ class Search:
         if last is None:
             return None
         if not self._has_gpu:  # Only an engine can show that what was chosen for speed still pays.
-            last = Candidate(last.raised).quantising(smooth=last.quantisation.smooth)
-        last = last.quantising(mode="explicit")  # A rival has to win again.
+            last = Candidate(last.raised, quantisation=last.quantisation)
+        # A rival, or another placement, has to win again.
+        last = replace(last, quantisation=Quantisation(smooth=last.quantisation.smooth))
         allowed = {name: sites for name, sites in last.rewrites.items() if name in self._offers.names}
         last = replace(last, rewrites={**allowed, **self._plain.rewrites}).plus(self._plain.raised)
         return self._accept(self._emulated.check(self._space.protected(last).named("the last plan")))

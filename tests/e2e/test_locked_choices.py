@@ -104,6 +104,24 @@ def test_the_placement_decides_whether_a_residual_addition_reads_through_a_pair(
     assert not add_reads_a_pair()
 
 
+def test_an_older_lock_file_keeps_the_placement_that_it_was_found_with(tmp_path):
+    text = """(float[1,16,4,4] x) => (float[1,16,4,4] y) {
+        a = Conv(x, w)  r = Relu(a)  b = Conv(r, w)  s = Relu(b)  sum = Add(r, s)  y = Conv(sum, w) }"""
+    project = Project(tmp_path, model(text, w=noise(16, 16, 1, 1) / np.float32(4)), shape=(1, 16, 4, 4), **INT8)
+    project.edit(acceptance=INT8["acceptance"] | {"evidence": "best-available"})
+
+    def pairs(placement):
+        report = project.run(locked=True)
+        assert (report["exit_code"], report["plan"]["quantisation"]["placement"]) == (0, placement)
+        nodes = onnx.load(project.results / "model.onnx").graph.node
+        return {node.input[0] for node in nodes if node.op_type == "QuantizeLinear"}
+
+    lock_with(project)
+    now = pairs("throughout")
+    project.lock.write_text(yaml.safe_dump(yaml.safe_load(project.lock.read_text()) | {"version": 3}))
+    assert now - pairs("fusing") == {"s"}
+
+
 @pytest.mark.parametrize("choice", [{"optimisation_level": 3}, {"aux_streams": -1}, {"tactic_sources": ["cuda"]}])
 def test_a_setting_that_does_not_exist_is_a_bad_lock(tmp_path, choice):
     project = Project(tmp_path, precision={"auto": True})

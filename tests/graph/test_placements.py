@@ -1,4 +1,4 @@
-"""The placement `throughout`, and smoothing."""
+"""The default placement, `throughout`, and smoothing."""
 
 import numpy as np
 import onnx
@@ -13,6 +13,7 @@ from orchestrator.graph.emulation.rounding import emulation_graph
 from orchestrator.graph.files import save_model
 from orchestrator.graph.plan import Policy
 from orchestrator.graph.precision.lower import weak_network
+from orchestrator.graph.quantise.pairs import scale_for
 from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.samples.store import sample_path, write_tensors
 from orchestrator.search.accuracy.tracer import Tracer
@@ -22,7 +23,7 @@ from orchestrator.search.plan_space import PlanSpace
 from tests.graph.quantising import calibrated, filters, pair, quantised, residual_net, scale_of
 from tests.graph.support import from_proto, parse, prepared, random_feed, run
 
-THROUGHOUT, SMOOTH = Quantisation(placement="throughout"), Quantisation(smooth=True)
+FUSING, SMOOTH = Quantisation(placement="fusing"), Quantisation(smooth=True)
 
 
 def silu(name, source, weights):
@@ -46,7 +47,7 @@ def node_of(result, op):
 
 
 def test_every_tensor_of_a_yolo_block_is_int8_and_carriers_keep_the_scale():
-    result = quantised(yolo_block(), quantisation=THROUGHOUT)
+    result = quantised(yolo_block())
     split = node_of(result, "Split")
     shared = [
         [(split, 0), ("inner", 0), ("sum", 0), ("stages", 0), ("stages", 1), ("stages", 2), ("mix", 0)],
@@ -63,18 +64,18 @@ def test_every_tensor_of_a_yolo_block_is_int8_and_carriers_keep_the_scale():
 
 
 def test_a_reader_of_floats_takes_back_the_pairs_that_lead_only_to_it():
-    result = quantised(yolo_block(), {"name": "mix", "precision": "fp16"}, quantisation=THROUGHOUT)
+    result = quantised(yolo_block(), {"name": "mix", "precision": "fp16"})
     assert not any(pair(result, name) for name in ("stages", "sum", node_of(result, "Split")))
     assert pair(result, "inner") and pair(result, "pools") and pair(result, "up")
 
 
 def test_an_addition_does_not_round_what_a_float_kernel_wrote():
-    result = quantised(yolo_block(), {"name": "inner", "precision": "fp16"}, quantisation=THROUGHOUT)
+    result = quantised(yolo_block(), {"name": "inner", "precision": "fp16"})
     assert not pair(result, "sum", 0) and not pair(result, "sum", 1) and pair(result, "stages", 2)
 
 
 def test_a_residual_addition_still_joins_its_conv():
-    result = quantised(residual_net(loud=20), quantisation=THROUGHOUT)
+    result = quantised(residual_net(loud=20))
     assert pair(result, "add2", 1) is pair(result, "c3") and not pair(result, "add2", 0) and pair(result, "mean")
     result.assert_close(tolerance=0.05)
 
@@ -82,7 +83,7 @@ def test_a_residual_addition_still_joins_its_conv():
 def test_a_squeeze_and_excitation_block_stays_in_int8():
     text = f"""(float[1,8,4,4] x) => (float[1,8,4,4] y) {{ {silu("c", "x", "w")} mean = GlobalAveragePool(c_a)
         excite = Conv(mean, w)  gate = Sigmoid(excite)  gated = Mul(c_a, gate)  y = Conv(gated, w) }}"""
-    result = quantised(parse(text, w=filters(8, 8, 1, 1)), quantisation=THROUGHOUT)
+    result = quantised(parse(text, w=filters(8, 8, 1, 1)))
     assert pair(result, "mean") is pair(result, "gated", 0) is not None and pair(result, "gated", 1)
     result.assert_close(tolerance=0.05)
 
@@ -91,7 +92,23 @@ def test_a_transformers_residuals_and_tied_weights_are_left_as_they_were():
     text = """(float[2,4,8] x) => (float[2,4,8] y) { n = LayerNormalization(x, one)  h = MatMul(n, w)  r = Add(x, h)
         m = LayerNormalization(r, one)  t = Transpose(w)  g = MatMul(m, t)  y = Add(r, g) }"""
     model = parse(text, opset=19, w=filters(8, 8), one=np.ones(8))
-    assert quantised(model, quantisation=THROUGHOUT).typed == quantised(model).typed
+    assert quantised(model, quantisation=FUSING).typed == quantised(model).typed
+
+
+def test_fp8_keeps_the_pairs_of_its_residuals_and_pools():
+    result = quantised(residual_net(), default="fp8")
+    assert (
+        pair(result, "add2", 1) and result.typed == quantised(residual_net(), default="fp8", quantisation=FUSING).typed
+    )
+
+
+def test_the_operands_of_an_int8_sum_are_calibrated_for_the_conv_behind_it():
+    assert calibrated(yolo_block())[0].tensors["inner_a"].readers == ["mix"]
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_range_beyond_fp16_gets_its_greatest_scale():
+    assert scale_for(np.array([1e9]), "int8", ir.DataType.FLOAT16) == 65504
 
 
 def random_network(seed):
@@ -119,7 +136,7 @@ def test_emulation_follows_the_pairs_of_random_networks_and_no_carrier_changes_t
     model = random_network(seed)
     convs = [node.output[0] for node in model.graph.node if node.op_type == "Conv"]
     rules = [{"name": convs[seed % (len(convs) - 1)], "precision": "fp32"}] if seed % 2 and len(convs) > 1 else []
-    result, feed = quantised(model, *rules, quantisation=THROUGHOUT, unquantised="fp32"), random_feed(model)
+    result, feed = quantised(model, *rules, unquantised="fp32"), random_feed(model)
     np.testing.assert_allclose(result.emulate(feed)[0], run(result.typed, feed)[0], atol=1e-5)
     exact = run(model, feed)[0]
     assert np.linalg.norm(result.emulate(feed)[0] - exact) < 0.1 * np.linalg.norm(exact)
@@ -169,7 +186,7 @@ def test_an_even_tensor_is_not_smoothed():
     assert calibrated(model)[0].tensors["x"].smoothing is None
 
 
-@pytest.mark.parametrize(("model", "quantisation"), [(yolo_block, THROUGHOUT), (loud_layer, SMOOTH)])
+@pytest.mark.parametrize(("model", "quantisation"), [(yolo_block, Quantisation()), (loud_layer, SMOOTH)])
 def test_tensorrt_builds_it(model, quantisation, tmp_path):
     pytest.importorskip("tensorrt_rtx")
     onnx.save(quantised(model(), quantisation=quantisation).typed, tmp_path / "model.onnx")

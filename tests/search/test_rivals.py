@@ -40,19 +40,19 @@ def by_mode(explicit=1.0, implicit=2.0, none=2.0):
 
 def test_a_placement_and_an_unquantised_kind_stay_only_where_they_pay(tmp_path):
     def ms(one):
-        throughout = one.quantisation.placement == "throughout"
-        return by_mode()(one) - 0.2 * throughout - 0.1 * ("stem" in one.raised) + 0.1 * ("depthwise" in one.raised)
+        fusing = one.quantisation.placement == "fusing"
+        return by_mode()(one) - 0.2 * fusing - 0.1 * ("stem" in one.raised) + 0.1 * ("depthwise" in one.raised)
 
     best = search(tmp_path, ms)[0].best.candidate
-    assert best.quantisation.placement == "throughout" and list(best.raised) == ["stem"]
+    assert best.quantisation.placement == "fusing" and list(best.raised) == ["stem"]
     assert best.raised["stem"].reason == "the engine is faster without quantising its narrow convolutions"
 
 
-@pytest.mark.parametrize(("stray_ms", "tried"), [(0.01, False), (0.2, True)])
-def test_another_placement_is_built_only_for_an_engine_with_stray_kernels(tmp_path, stray_ms, tried):
-    kernels = (LayerTime(name="convs", ms=1, nodes=sorted(PRODUCTS)), LayerTime(name="Reformat", ms=stray_ms))
+@pytest.mark.parametrize(("sum_ms", "tried"), [(0.03, False), (0.2, True)])
+def test_another_placement_is_built_only_where_the_nodes_that_it_changes_take_time(tmp_path, sum_ms, tried):
+    kernels = (LayerTime(name="convs", ms=1, nodes=sorted(PRODUCTS)), LayerTime(name="Add", ms=sum_ms, nodes=["sum"]))
     _, script = search(tmp_path, by_mode(), kernels=kernels)
-    assert any(one.quantisation.placement == "throughout" for one in script.built) == tried
+    assert any(one.quantisation.placement == "fusing" for one in script.built) == tried
 
 
 @pytest.mark.parametrize(
@@ -65,10 +65,10 @@ def test_the_fastest_of_the_plan_and_its_rivals_wins(tmp_path, times, winner, ov
     assert found.own_route_speedup == pytest.approx(over_own_route)
 
 
-@pytest.mark.parametrize(("throughout_ms", "winner"), [(0.9, "implicit"), (0.7, "explicit")])
-def test_slow_builds_of_a_rewrite_go_only_to_the_fastest_way_to_quantise(tmp_path, throughout_ms, winner):
+@pytest.mark.parametrize(("fusing_ms", "winner"), [(0.9, "implicit"), (0.7, "explicit")])
+def test_slow_builds_of_a_rewrite_go_only_to_the_fastest_way_to_quantise(tmp_path, fusing_ms, winner):
     def ms(one):
-        explicit = throughout_ms if one.quantisation.placement == "throughout" else 1
+        explicit = fusing_ms if one.quantisation.placement == "fusing" else 1
         return by_mode(explicit, implicit=0.8)(one) - 0.1 * len(one.rewrites)
 
     text = """(float[1,16,4,4] x) => (float[1,16,2,2] y) { patches = Conv<strides = [2, 2]>(x, a)  r = Relu(patches)
@@ -78,9 +78,9 @@ def test_slow_builds_of_a_rewrite_go_only_to_the_fastest_way_to_quantise(tmp_pat
     script = Script(lambda one: 0.5, ms=ms, knobs=(PlacementKnob(space, Candidate()),), slow_builds=True)
     found = script.search_in(space, rewrites=["patch_conv"])
     best = found.best.candidate
-    assert found.gains.get("the placement throughout") == (pytest.approx(1 / 0.7) if winner == "explicit" else None)
+    assert found.gains.get("the placement fusing") == (pytest.approx(1 / 0.7) if winner == "explicit" else None)
     assert (best.quantisation.mode, list(best.rewrites)) == (winner, ["patch_conv"])
-    assert (best.quantisation.placement == "throughout") == (winner == "explicit")
+    assert (best.quantisation.placement == "fusing") == (winner == "explicit")
     assert [one for one in script.built if one.rewrites] == [best]
 
 

@@ -71,9 +71,6 @@ def calibrate(
             balance=choose_balance(histogram.channel_peaks, int8) if name in balanced else None,
             smoothing=choose_smoothing(histogram.channel_peaks, weights[name]) if name in weights else None,
         )
-    # A tensor without readers is quantised only if the search chooses so, and a cache need not have it.
-    histograms = {name: each for name, each in histograms.items() if every_tensor or readers[name]}
-    taken = {name: taken[name] for name in histograms if name in taken}
     findings = _cache_findings(cache, taken, histograms) if cache else []
     if samples < ENOUGH_SAMPLES and len(taken) < len(histograms):
         findings.append(_too_few(samples))

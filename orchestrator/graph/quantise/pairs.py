@@ -47,7 +47,7 @@ def scale_for(magnitude: NDArray[Any], precision: Precision, dtype: ir.DataType)
     exact = np.where(magnitude > 0, magnitude.astype(np.float64), 1.0) / LIMITS[precision]
     exact = np.clip(exact, least, float(dtype.max))
     scale = np.asarray(exact, dtype.numpy())
-    return np.where(scale < exact * 0.999, np.nextafter(scale, np.asarray(np.inf, scale.dtype)), scale)
+    return np.where(scale < exact * 0.999, np.nextafter(scale, np.asarray(dtype.max, scale.dtype)), scale)
 
 
 def weight_magnitudes(weights: NDArray[Any], axis: int | None) -> NDArray[Any]:

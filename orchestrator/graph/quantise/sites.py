@@ -6,6 +6,7 @@ concatenation read through pairs as well. `throughout.py` goes further still.
 """
 
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -43,11 +44,19 @@ def product_behind_pair(node: ir.Node, plan: Plan) -> ir.Node | None:
     """For a node that reads through a pair but is not quantised itself, the product for whose sake it does."""
     if op_of(node) == "Add" and (residual := residual_of(node)):
         return residual[1]
+    return _first_behind(node, lambda reader: _quantised_type(reader, plan) is not None)
+
+
+def _quantised_type(node: ir.Node | None, plan: Plan) -> Precision | None:
+    choice = plan.nodes.get(name_of(node)) if node is not None else None
+    return choice.precision if choice is not None and choice.precision in QUANTISED else None
+
+
+def _first_behind(node: ir.Node, is_wanted: Callable[[ir.Node], bool]) -> ir.Node | None:
     pending, seen = deque([node]), {node}
     while pending:
         for reader in pending.popleft().successors():
-            choice = plan.nodes.get(name_of(reader))
-            if choice is not None and choice.precision in QUANTISED:
+            if is_wanted(reader):
                 return reader
             if reader not in seen:
                 seen.add(reader)
@@ -56,10 +65,7 @@ def product_behind_pair(node: ir.Node, plan: Plan) -> ir.Node | None:
 
 
 def calibrated_tensors(model: ir.Model) -> dict[ir.Value, list[str]]:
-    """Every activation whose range some plan needs, with the quantisable nodes for whose sake it does.
-
-    One that only the placement `throughout` needs has no such nodes.
-    """
+    """Every activation whose range some plan needs, with the quantisable nodes for whose sake it does."""
     static = static_nodes(list(model.graph))
     able = {node for node in model.graph if quantisable(node, "int8", static)}
     sakes: dict[ir.Value, list[str]] = defaultdict(list)
@@ -77,8 +83,9 @@ def calibrated_tensors(model: ir.Model) -> dict[ir.Value, list[str]]:
                 sakes[value].append(name_of(reader))
     # Fewer quantised products never give more links, so these are all that any plan can have.
     for link in find_links(model.graph, able, lambda node: node not in static):
-        for value in [] if link.carries else link.operands:
-            sakes.setdefault(value, [])
+        if not link.carries and (product := link.conv or _first_behind(link.node, able.__contains__)):
+            for value in link.operands:
+                sakes.setdefault(value, [name_of(product)])
     return dict(sakes)
 
 
@@ -93,9 +100,10 @@ class _Placer:
                 for index, value in enumerate(inputs_of(node)[:2]):
                     self.sites[node, index] = Site(precision, (name_of(value),))
         placement = self.plan.policy.quantisation.placement
-        if placement == "throughout":
+        # TensorRT has FP8 kernels for little but products.
+        if placement == "throughout" and all(site.precision == "int8" for site in self.sites.values()):
             self._throughout()
-        elif placement == "fusing":
+        elif placement != "operands":
             # Backwards, since each of these follows what the nodes behind it read.
             for node in filter(self._free, reversed(self.nodes)):
                 if op_of(node) == "Add":
@@ -105,8 +113,7 @@ class _Placer:
         return self.sites
 
     def _quantised(self, node: ir.Node | None) -> Precision | None:
-        choice = self.plan.nodes.get(name_of(node)) if node is not None else None
-        return choice.precision if choice is not None and choice.precision in QUANTISED else None
+        return _quantised_type(node, self.plan)
 
     def _free(self, node: ir.Node) -> bool:
         """A node that was given a type for a reason reads its inputs unrounded."""
@@ -116,8 +123,7 @@ class _Placer:
         return choice.precision == self.plan.policy.unquantised
 
     def _throughout(self) -> None:
-        """For INT8 alone: TensorRT has FP8 kernels for little but products."""
-        products = dict.fromkeys(node for node in self.nodes if self._quantised(node) == "int8")
+        products = dict.fromkeys(node for node in self.nodes if self._quantised(node))
         static = static_nodes(self.nodes)
         links = find_links(self.nodes, products, lambda node: node not in static and self._free(node))
         for use, tensors in scale_groups(links, products).items():

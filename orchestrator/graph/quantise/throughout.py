@@ -28,7 +28,7 @@ from orchestrator.graph.quantise.flow import (
 )
 from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of
 
-_CARRIERS = frozenset(["Split", "Slice", "Concat", "MaxPool", "Resize"])
+CARRIERS = frozenset(["Split", "Slice", "Concat", "MaxPool", "Resize"])
 _RECTIFIERS = frozenset(["Relu", "LeakyRelu", "Clip"])
 _GATES = frozenset(["Sigmoid", "HardSigmoid"])
 _POINTWISE = _RECTIFIERS | _GATES | {"HardSwish", "Mish", "PRelu", "Tanh", "Softplus", "Erf", "Gelu", "Elu"}
@@ -46,7 +46,7 @@ class Link:
 
     @property
     def carries(self) -> bool:
-        return op_of(self.node) in _CARRIERS
+        return op_of(self.node) in CARRIERS
 
     @property
     def operands(self) -> list[ir.Value]:
@@ -108,7 +108,7 @@ def _as_link(node: ir.Node) -> Link | None:
         return None  # It overshoots its input's range.
     if op == "MaxPool" and len(node.outputs) > 1:
         return None  # Rounding would make ties, and so change the indices.
-    if op in _CARRIERS | AVERAGING or (op == "ReduceMean" and len(operands[0].shape or ()) > 3):
+    if op in CARRIERS | AVERAGING or (op == "ReduceMean" and len(operands[0].shape or ()) > 3):
         return None if operands[0].is_initializer() else Link(node, (0,))
     return None
 

@@ -11,12 +11,15 @@ from orchestrator.graph.ops import HEAVY
 from orchestrator.graph.plan import QUANTISED
 from orchestrator.graph.quantise.eligible import has_few_channels, has_few_rows, is_depthwise
 from orchestrator.graph.quantise.sites import find_sites
+from orchestrator.graph.quantise.throughout import CARRIERS
 from orchestrator.graph.values import name_of, op_of
 from orchestrator.search.candidate import Candidate, Outcome
 from orchestrator.search.plan_space import PlanSpace
 from orchestrator.search.speed.knob import LEAST_SHARE, Offer, PlainKnob, time_share
 
 _USUAL_PLACEMENT = Quantisation().placement
+_LEAST_SHARE_TO_MOVE_PAIRS = 0.05
+"""Of the engine's time. Another placement changes the types of many kernels, and so takes long to build."""
 
 _DOUBTFUL: dict[str, Callable[[ir.Node], bool]] = {
     "depthwise convolutions": is_depthwise,
@@ -27,26 +30,24 @@ _DOUBTFUL: dict[str, Callable[[ir.Node], bool]] = {
 
 
 class PlacementKnob(PlainKnob):
-    """Another placement of the Q/DQ pairs, for an engine that spends time between its products."""
+    """Fewer Q/DQ pairs, for an engine that spends time on the INT8 sums, gates and pools between its products."""
 
     def __init__(self, space: PlanSpace, plain: Candidate) -> None:
         self._space = space
         self._plain = plain
-        self._nodes = space.units.planner.by_name
 
     def has_offers(self) -> bool:
-        return self._moves_pairs(self._plain, "throughout")
+        return bool(self._moved_pairs(self._plain, "fusing"))
 
     def offers(self, start: Outcome) -> list[Offer]:
-        """Reformat, Scale and pointwise kernels are what a placement can save, and none of them holds a product."""
         if start.candidate.quantisation.placement != _USUAL_PLACEMENT:
             return []
-        products = {name for name, node in self._nodes.items() if op_of(node) in HEAVY}
-        in_products = time_share(start.kernels, products)
-        has_strays = in_products is None or 1 - in_products >= LEAST_SHARE
         offers = []
-        for placement, likely in (("throughout", has_strays), ("operands", False)):
-            if self._moves_pairs(start.candidate, placement):
+        for placement in ("fusing", "operands"):
+            if moved := self._moved_pairs(start.candidate, placement):
+                # What only copies is never faster on wider values.
+                computing = {name_of(node) for node in moved if op_of(node) not in CARRIERS | HEAVY}
+                likely = placement == "fusing" and _takes_time(start.kernels, computing, _LEAST_SHARE_TO_MOVE_PAIRS)
                 offers.append(Offer(_placement_name(placement), partial(_placed, placement), likely))
         return offers
 
@@ -57,15 +58,16 @@ class PlacementKnob(PlainKnob):
     def remove(self, candidate: Candidate, name: str) -> Candidate:
         return _placed(_USUAL_PLACEMENT, candidate)
 
-    def _moves_pairs(self, candidate: Candidate, placement: str) -> bool:
+    def _moved_pairs(self, candidate: Candidate, placement: str) -> set[ir.Node]:
+        """The nodes that read through another pair under that placement, or through none."""
         if "int8" not in (self._space.policy.default, *(rule.precision for rule in self._space.selections)):
-            return False
+            return set()
         plan = self._space.plan(Candidate(candidate.raised, self._space.rewrites, quantisation=candidate.quantisation))
         if plan.policy.implicit_int8 or "int8" not in plan.types():
-            return False
+            return set()
         model = self._space.units.planner.model
         other = plan.quantised_as(_placed(placement, candidate).quantisation)
-        return find_sites(model, other) != find_sites(model, plan)
+        return {node for (node, _), _ in find_sites(model, other).items() ^ find_sites(model, plan).items()}
 
 
 class UnquantiseKnob(PlainKnob):
@@ -111,9 +113,9 @@ class UnquantiseKnob(PlainKnob):
         return {kind: names for kind, names in kinds.items() if 0 < len(names) < len(quantised)}
 
 
-def _takes_time(kernels: Sequence[LayerTime], names: Collection[str]) -> bool:
+def _takes_time(kernels: Sequence[LayerTime], names: Collection[str], least: float = LEAST_SHARE) -> bool:
     share = time_share(kernels, set(names))
-    return share is None or share >= LEAST_SHARE
+    return bool(names) and (share is None or share >= least)
 
 
 def _placed(placement: str, candidate: Candidate) -> Candidate:

@@ -24,7 +24,6 @@ import statistics
 import subprocess
 import sys
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -33,6 +32,7 @@ import numpy as np
 import onnxruntime
 
 from orchestrator.core.errors import EngineError
+from orchestrator.core.locks import wait_for_lock
 from orchestrator.engine.client import run_engine, time_engines
 from orchestrator.engine.jobs import RunJob, TimeJob
 from orchestrator.engine.launch import Launch
@@ -192,17 +192,14 @@ def main() -> None:
     parser.add_argument("--python", default=shlex.quote(sys.executable), help="the command of the Python that has it")
     parser.add_argument("--tactic-sources", nargs="*", metavar="NAME", help="as under `builder` in a recipe")
     parser.add_argument("--max-builds", type=int, help="for each search")
-    parser.add_argument("--jobs", type=int, default=1, help="models side by side; their builds still take turns")
     args = parser.parse_args()
 
-    args.work.mkdir(parents=True, exist_ok=True)
-    with closing(open_executor(args.executor, args.work / "memos")) as executor:
+    # A build through an executor brings the timing cache back whole, over what another process has added meanwhile.
+    with wait_for_lock(args.work / "busy.lock"), closing(open_executor(args.executor, args.work / "memos")) as executor:
         launch = executor.launcher(executor.hosts()[0])
         subjects = [Subject(folder, args.contest, args, launch) for folder in args.models]
         spread = remembered(args.work / "spread.json", subjects[0].spread)
-        with ThreadPoolExecutor(args.jobs) as pool:
-            measured = pool.map(lambda subject: remembered(subject.work / "row.json", subject.row), subjects)
-        rows = [row for row in measured if row]
+        rows = [row for subject in subjects if (row := remembered(subject.work / "row.json", subject.row))]
     show(args.contest, rows, len(subjects), spread)
     sys.exit(len(rows) < len(subjects))
 

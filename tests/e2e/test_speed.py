@@ -44,6 +44,23 @@ def test_a_lock_with_rewrites_gives_the_same_graph_without_a_gpu(tmp_path, monke
     assert (project.results / "model.onnx").read_bytes() == graph
 
 
+def test_the_fp16_rivals_engine_also_serves_the_reports_comparison(tmp_path, monkeypatch):
+    builds, build_engine = [], client.build_engine
+
+    def noted(job, *rest):
+        builds.append(job.options.allowed)
+        return build_engine(job, *rest)
+
+    gates = {"outputs": {"y": {"max_abs": 1}}}
+    project = Project(tmp_path, precision={"auto": True, "default": "int8"}, acceptance=gates)
+    for name, value in stand_in_gpu("8.5", capability="8.7").items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr(client, "build_engine", noted)
+    monkeypatch.setattr(client, "time_engines", lambda job, *_: [Timing(ms=1, noise=0) for _ in job.engines])
+    assert finding(project.run(), "quantised-speed")
+    assert sum(list(allowed) == ["fp16"] for allowed in builds) == 1
+
+
 def test_fp16_is_delivered_where_it_beats_int8_and_tensorrts_own_calibration(tmp_path, monkeypatch):
     def pairs_are_slow(job, *_):
         engines = [path.read_bytes() for path in job.engines]

@@ -13,9 +13,9 @@ _ABSENT = object()
 
 
 def describe(task: Task[Record], code: Code) -> dict[str, Any]:
-    """Everything that shapes the result, as it reads back from JSON."""
+    """Everything that shapes the result, as it reads back from JSON. Stages that ask for the same work share it."""
     return {
-        "stage": task.stage,
+        "work": task.work,
         "code": code.digest,
         "libraries": {} if task.host else libraries(*code.libraries),
         "params": json.loads(json.dumps(task.params._asdict() if task.params else {}, default=_as_json)),
@@ -32,7 +32,7 @@ def differences(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
     names = [f"file {name}" for name in _changed(old["files"], new["files"])]
     names += _changed(old["params"], new["params"])
     names += _changed(old.get("libraries", {}), new["libraries"])
-    if (old["stage"], old["code"]) != (new["stage"], new["code"]):
+    if (old.get("work"), old["code"]) != (new["work"], new["code"]):
         names.append("the stage's code")
     return names
 

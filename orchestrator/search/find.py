@@ -189,7 +189,8 @@ class Search:
 
     def _accept_a_rival(self, solved: Candidate) -> Found | None:
         """Where no plan passes. FP16 in place of 8 bits still may, and so may TensorRT's own choice of types."""
-        for rival in self._rivals.of(solved) if self._on_target else ():
+        rivals = dict.fromkeys([*self._rivals.of(self._start), *self._rivals.of(solved)])
+        for rival in rivals if self._on_target else ():
             if self._space.lowers(rival) and (found := self._accept_on_engine(rival)):
                 return found
         return None

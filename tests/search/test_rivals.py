@@ -113,6 +113,15 @@ def test_the_faster_rival_is_the_last_resort_where_no_int8_plan_passes(tmp_path,
     assert not found.best.candidate.raised
 
 
+def test_plain_fp16_is_tried_though_the_search_for_int8_ended_in_fp32(tmp_path):
+    def only_fp32_is_predicted_to_pass(one):
+        return 0.5 if all(name in one.raised and one.raised[name].precision == "fp32" for name in PRODUCTS) else 3
+
+    errors = {"emulated": only_fp32_is_predicted_to_pass, "engine": by_mode(explicit=3, none=0.5)}
+    best = search(tmp_path, by_mode(), blamed=False, slow_builds=True, **errors)[0].best
+    assert best.passed and best.candidate == Candidate().quantising(mode="none")
+
+
 @pytest.mark.parametrize(("aims", "chosen"), [({}, {}), ({"max_latency_ms": 0.1}, {"optimization_level": 5})])
 def test_builder_settings_are_tried_for_a_goal_that_is_missed(tmp_path, aims, chosen):
     found, _ = search(tmp_path, lambda one: 1 - 0.2 * bool(one.builder.optimization_level), default="fp16", aims=aims)

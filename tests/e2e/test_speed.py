@@ -61,6 +61,14 @@ def test_the_fp16_rivals_engine_also_serves_the_reports_comparison(tmp_path, mon
     assert sum(list(allowed) == ["fp16"] for allowed in builds) == 1
 
 
+@pytest.mark.parametrize(("default", "warned"), [("as-is", True), ("fp16", False)])
+def test_an_engine_that_is_its_own_reference_gets_a_warning(tmp_path, monkeypatch, default, warned):
+    for name, value in stand_in_gpu().items():
+        monkeypatch.setenv(name, value)
+    project = Project(tmp_path, precision={"default": default}, reference={"engine": "fp32"})
+    assert bool(finding(project.run(), "reference-as-candidate")) == warned
+
+
 def test_fp16_is_delivered_where_it_beats_int8_and_tensorrts_own_calibration(tmp_path, monkeypatch):
     def pairs_are_slow(job, *_):
         engines = [path.read_bytes() for path in job.engines]

@@ -151,6 +151,10 @@ def _on_engine(context: Context, graph: Graph, stage: str, runner: Builder, meas
     forced = any(finding.code == "region-in-fp32" for finding in (*measured.findings, *engine.result.findings))
     measured.findings += measured.ran.findings
     measured.findings += [each for each in audited.findings if not (forced and each.code == "fp32-was-faster")]
+    if context.recipe.reference.engine and _is_fp32_engine(context, engine, runner):
+        message = "The engine is the FP32 engine that `reference.engine` names, so its error of zero shows nothing."
+        fix = "Remove `reference.engine`, to compare with ONNX Runtime."
+        measured.findings.append(Finding(code="reference-as-candidate", message=message, fix=fix))
     if probes := context.part.feeds.probes:
         at_corners = context.part.engines.run(engine, probes, _STAGE, "probes")
         expected = _probe_reference(context, probes, measured)
@@ -162,6 +166,11 @@ def _on_engine(context: Context, graph: Graph, stage: str, runner: Builder, meas
         measured.fp32_latency = _time_twin(context, "fp32", engine, runner)
     if graph.result.summary.default in QUANTISED:
         measured.findings += _against_fp16(context, engine, runner, measured.ran.latency)
+
+
+def _is_fp32_engine(context: Context, engine: Built, runner: Builder) -> bool:
+    fp32 = context.part.engines.build(context.part.plans.uniform("fp32"), runner, "build-fp32", None)
+    return fp32.input("model.engine").digest == engine.input("model.engine").digest
 
 
 def _misses_only_on_engine(context: Context, graph: Graph, run: Ran, reference: Input) -> bool:

@@ -36,6 +36,6 @@ class Quantisation(Record):
     placement: Literal["fusing", "operands", "throughout"] = "throughout"
     """Where the pairs go. `operands` has them only before quantised nodes. `fusing` also has them before residual
     additions, pooling and concatenation, so that tensors can stay 8-bit between kernels. `throughout` keeps them in
-    INT8 through splits, resizing, other additions and gates too, under shared scales. With FP8 it is `fusing`."""
+    INT8 through splits, resizing, other additions and gates too, under shared scales. It adds nothing for FP8."""
     smooth: bool = False
     """Whether the outliers of linear layers' INT8 inputs are moved into their weights."""

@@ -58,7 +58,7 @@ class PlanSpace:
         self.selections = selections
         """The recipe's overrides, with the nodes that each selects."""
         self.ranges = ranges or Ranges()
-        self._scales = scales
+        self.scales = scales
         self.rewrites = in_phase(rewrites or {}, "prepared")
         self.target = target
         self._spaces: dict[Candidate, PlanSpace] = {Candidate(rewrites=self.rewrites): self}
@@ -118,10 +118,10 @@ class PlanSpace:
 
     def can_smooth(self, candidate: Candidate) -> bool:
         """Whether the candidate has an INT8 linear layer whose input has outliers to move into its weights."""
-        if self._scales is None:
+        if self.scales is None:
             return False
-        read_in_int8 = self._scales.quantised_by(self.plan(candidate), ["int8"])
-        return any(self._scales.tensors[name].smoothing for name in read_in_int8)
+        read_in_int8 = self.scales.quantised_by(self.plan(candidate), ["int8"])
+        return any(self.scales.tensors[name].smoothing for name in read_in_int8)
 
     def hazards(self, candidate: Candidate) -> list[Hazard]:
         """The tensors that the candidate leaves in FP16, though they leave its range or come close."""
@@ -138,13 +138,13 @@ class PlanSpace:
         """The graph that strong typing builds and emulation follows. `plan` is the candidate's."""
 
         def lowered() -> ir.Model:
-            return typed_graph(self._space_of(candidate).model(), plan, self._scales)
+            return typed_graph(self._space_of(candidate).model(), plan, self.scales)
 
         return rewrite_for_target(lowered, candidate.rewrites, "typed", self.target).model
 
     def weak(self, plan: Plan, candidate: Candidate) -> ir.Model:
         """The graph that weak typing builds, under the plan's layer constraints. `plan` is the candidate's."""
-        return weak_network(self._space_of(candidate).model(), plan, self._scales)
+        return weak_network(self._space_of(candidate).model(), plan, self.scales)
 
     @property
     def _file(self) -> Path | None:
@@ -171,7 +171,7 @@ class PlanSpace:
         rewrites = in_phase(candidate.rewrites, "prepared")
         key = Candidate(rewrites=rewrites)
         if key not in self._spaces:
-            settings = self.prepared, self.outline, self.policy, self.selections, self.ranges, self._scales
+            settings = self.prepared, self.outline, self.policy, self.selections, self.ranges, self.scales
             self._spaces[key] = PlanSpace(*settings, rewrites, self.target)
         return self._spaces[key]
 

@@ -1,5 +1,7 @@
 """The default placement, `throughout`, and smoothing."""
 
+import re
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -111,6 +113,47 @@ def test_a_range_beyond_fp16_gets_its_greatest_scale():
     assert scale_for(np.array([1e9]), "int8", ir.DataType.FLOAT16) == 65504
 
 
+def test_a_sum_in_front_of_the_last_residual_addition_is_calibrated():
+    text = """(float[1,4,4,4] x) => (float[1,4,4,4] y) { a = Conv(x, v)  r = Relu(a)  b = Conv(x, w)  s = Relu(b)
+        sum = Add(r, s)  c = Conv(x, w)  y = Add(sum, c) }"""
+    result = quantised(parse(text, v=filters(4, 4, 1, 1), w=filters(4, 4, 1, 1, seed=1)))
+    assert pair(result, "sum", 0) and pair(result, "sum", 1)
+    result.assert_close(tolerance=0.05)
+
+
+HARMED_BY_ONE_SCALE = {
+    "unlike halves": "c = Mul(x, gain)  a, b = Split<axis=1, num_outputs=2>(c)  z = Conv(a, v)  y = Conv(b, v)",
+    "a loud neighbour in a Concat": """c = Mul(x, gain)  both = Concat<axis=1>(c, x)  z = Conv(both, wide)
+        y = Conv(x, w)""",
+    "an interpolation": 'z = Relu(x)  small = Resize<mode="linear">(z, , half)  y = Conv(small, w)',
+    "a Slice before a smoothed layer": "z = Mul(x, spike)  row = Slice(z, start, end, axis)  y = MatMul(row, m)",
+    "two shapes of a smoothed tensor": "h = Mul(x, spike)  y = MatMul(h, m)  f = Flatten<axis=3>(h)  z = Gemm(f, m)",
+}
+
+
+@pytest.mark.parametrize("body", HARMED_BY_ONE_SCALE.values(), ids=HARMED_BY_ONE_SCALE)
+def test_no_scale_is_shared_where_that_would_cost_much_accuracy(body):
+    spike = np.array([60.0] + [1] * 7)
+    constants = {
+        "gain": np.array([50.0, 50, 1, 1]).reshape(4, 1, 1),
+        "spike": spike,
+        "half": np.array([1, 1, 0.5, 0.5]),
+        "m": filters(8, 8) / spike[:, None],
+        "v": filters(4, 2, 1, 1),
+        "w": filters(4, 4, 1, 1),
+        "wide": filters(4, 8, 1, 1),
+    }
+    rank = "?,?" if "Gemm" in body else "?,?,?,?"
+    text = f"""(float[2,4,8,8] x) => (float[?,?,?,?] y, float[{rank}] z)
+        <int64[1] start = {{0}}, int64[1] end = {{1}}, int64[1] axis = {{2}}> {{ {body} }}"""
+    model = parse(
+        text, opset=19, **{name: array for name, array in constants.items() if re.search(rf"\b{name}\b", body)}
+    )
+    feed = random_feed(model)
+    exact, found = run(model, feed)[0], quantised(model, quantisation=SMOOTH).emulate(feed)[0]
+    assert np.linalg.norm(found - exact) < 0.02 * np.linalg.norm(exact)
+
+
 def random_network(seed):
     rng, tensors, lines = np.random.default_rng(seed), ["x"], []
     forms = [
@@ -145,6 +188,16 @@ def test_emulation_follows_the_pairs_of_random_networks_and_no_carrier_changes_t
             after = [user for user in node.successors() if user.op_type != "Transpose"]
             assert all(user.op_type == "QuantizeLinear" for user in after)
             assert all(scale_of(user) == scale_of(pair(result, name)) for user in after)
+
+
+@pytest.mark.parametrize("seed", range(12, 32))
+def test_it_has_every_pair_of_the_placement_fusing(seed):
+    model = random_network(seed)
+    scales = calibrated(model)[0]
+    fusing, throughout = quantised(model, scales=scales, quantisation=FUSING), quantised(model, scales=scales)
+    for name in {node.output[0] for node in model.graph.node} & fusing.nodes.keys():
+        for index in range(len(fusing.nodes[name].inputs)):
+            assert pair(throughout, name, index) or not pair(fusing, name, index)
 
 
 def loud_layer(product="MatMul(h, w)"):

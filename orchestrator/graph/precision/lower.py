@@ -20,7 +20,7 @@ from orchestrator.graph.values import ORIGIN, op_of
 
 def typed_graph(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
     """The plan as types, Casts and Q/DQ pairs: what strong typing builds, and what emulation follows."""
-    return _lower(model, plan, find_sites(model, plan), scales)
+    return _lower(model, plan, find_sites(model, plan, scales), scales)
 
 
 def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> ir.Model:
@@ -42,7 +42,7 @@ def weak_network(model: ir.Model, plan: Plan, scales: Scales | None = None) -> i
         if scales is not None and "int8" in plan.types():
             attach_scales(model, plan, scales)
         return model
-    _lower(model, types, find_sites(model, plan), scales)
+    _lower(model, types, find_sites(model, plan, scales), scales)
     in_fp32 = {name for name, precision in plan.pins().items() if precision == "fp32"}
     if plan.policy.provable and "fp16" in plan.types():
         overridden = {plan.fused.get(name, name) for rule in plan.rules.values() for name in rule}

@@ -2,7 +2,7 @@
 
 A pair before each Conv, which is the placement `operands`, is not enough. A tensor with even one floating-point reader
 is written in floating point, and quantised by a kernel of its own. So under `fusing`, residual additions, pooling and
-concatenation read through pairs as well. `throughout.py` goes further still.
+concatenation read through pairs as well. `throughout.py` adds to that between convolutions.
 """
 
 from collections import defaultdict, deque
@@ -15,8 +15,9 @@ from orchestrator.core.tensors import Precision
 from orchestrator.graph.dataflow import static_nodes
 from orchestrator.graph.ops import HEAVY
 from orchestrator.graph.plan import QUANTISED, Plan
-from orchestrator.graph.quantise.eligible import quantisable
+from orchestrator.graph.quantise.eligible import CONVOLUTIONS, quantisable
 from orchestrator.graph.quantise.flow import AVERAGING, convolution_of, readers, residual_of
+from orchestrator.graph.quantise.scales import Scales
 from orchestrator.graph.quantise.throughout import find_links, scale_groups
 from orchestrator.graph.values import inputs_of, name_of, op_of
 
@@ -35,16 +36,16 @@ Sites = dict[tuple[ir.Node, int], Site]
 """By reading node and input index."""
 
 
-def find_sites(model: ir.Model, plan: Plan) -> Sites:
+def find_sites(model: ir.Model, plan: Plan, scales: Scales | None) -> Sites:
     """The inputs that read through a Q/DQ pair, under the plan's placement."""
-    return _Placer(model, plan).run()
+    return _Placer(model, plan, scales).run()
 
 
 def product_behind_pair(node: ir.Node, plan: Plan) -> ir.Node | None:
     """For a node that reads through a pair but is not quantised itself, the product for whose sake it does."""
     if op_of(node) == "Add" and (residual := residual_of(node)):
         return residual[1]
-    return _first_behind(node, lambda reader: _quantised_type(reader, plan) is not None)
+    return _product_behind(node, lambda product: _quantised_type(product, plan) is not None)
 
 
 def _quantised_type(node: ir.Node | None, plan: Plan) -> Precision | None:
@@ -52,12 +53,14 @@ def _quantised_type(node: ir.Node | None, plan: Plan) -> Precision | None:
     return choice.precision if choice is not None and choice.precision in QUANTISED else None
 
 
-def _first_behind(node: ir.Node, is_wanted: Callable[[ir.Node], bool]) -> ir.Node | None:
+def _product_behind(node: ir.Node, is_quantised: Callable[[ir.Node], bool]) -> ir.Node | None:
+    """The nearest whose kernel the node's result reaches. A residual Add is part of its Conv's kernel."""
     pending, seen = deque([node]), {node}
     while pending:
         for reader in pending.popleft().successors():
-            if is_wanted(reader):
-                return reader
+            residual = residual_of(reader) if op_of(reader) == "Add" else None
+            if is_quantised(product := residual[1] if residual else reader):
+                return product
             if reader not in seen:
                 seen.add(reader)
                 pending.append(reader)
@@ -81,17 +84,20 @@ def calibrated_tensors(model: ir.Model) -> dict[ir.Value, list[str]]:
         for value, reader in dict.fromkeys(needs):
             if not value.is_initializer():
                 sakes[value].append(name_of(reader))
-    # Fewer quantised products never give more links, so these are all that any plan can have.
-    for link in find_links(model.graph, able, lambda node: node not in static):
-        if not link.carries and (product := link.conv or _first_behind(link.node, able.__contains__)):
+    # Fewer quantised convolutions never give more links, so these are all that any plan can have.
+    convs = {node for node in able if op_of(node) in CONVOLUTIONS}
+    for link in find_links(model.graph, convs, lambda node: node not in static):
+        if not link.carries:
+            product = link.conv or _product_behind(link.node, convs.__contains__)
+            assert product is not None
             for value in link.operands:
                 sakes.setdefault(value, [name_of(product)])
     return dict(sakes)
 
 
 class _Placer:
-    def __init__(self, model: ir.Model, plan: Plan) -> None:
-        self.nodes, self.plan = list(model.graph), plan
+    def __init__(self, model: ir.Model, plan: Plan, scales: Scales | None) -> None:
+        self.nodes, self.plan, self.scales = list(model.graph), plan, scales
         self.sites: Sites = {}
 
     def run(self) -> Sites:
@@ -100,12 +106,10 @@ class _Placer:
                 for index, value in enumerate(inputs_of(node)[:2]):
                     self.sites[node, index] = Site(precision, (name_of(value),))
         placement = self.plan.policy.quantisation.placement
-        # TensorRT has FP8 kernels for little but products.
-        if placement == "throughout" and all(site.precision == "int8" for site in self.sites.values()):
-            self._throughout()
-        elif placement != "operands":
+        linked = self._throughout() if placement == "throughout" else set()
+        if placement != "operands":
             # Backwards, since each of these follows what the nodes behind it read.
-            for node in filter(self._free, reversed(self.nodes)):
+            for node in [node for node in reversed(self.nodes) if self._free(node) and node not in linked]:
                 if op_of(node) == "Add":
                     self._residual(node)
                 elif op_of(node) in _COMMUTING | AVERAGING:
@@ -122,12 +126,15 @@ class _Placer:
             return False
         return choice.precision == self.plan.policy.unquantised
 
-    def _throughout(self) -> None:
-        products = dict.fromkeys(node for node in self.nodes if self._quantised(node))
+    def _throughout(self) -> set[ir.Node]:
+        """Returns the links. FP8 has kernels for little but products, and a MatMul's input may need smoothing first."""
+        in_int8 = (node for node in self.nodes if self._quantised(node) == "int8")
+        convs = dict.fromkeys(node for node in in_int8 if op_of(node) in CONVOLUTIONS)
         static = static_nodes(self.nodes)
-        links = find_links(self.nodes, products, lambda node: node not in static and self._free(node))
-        for use, tensors in scale_groups(links, products).items():
+        links = find_links(self.nodes, convs, lambda node: node not in static and self._free(node), self.scales)
+        for use, tensors in scale_groups(links, convs).items():
             self.sites[use] = Site("int8", tensors)
+        return {link.node for link in links}
 
     def _residual(self, add: ir.Node) -> None:
         """The Conv's own result stays unrounded, so that the addition becomes part of its kernel."""

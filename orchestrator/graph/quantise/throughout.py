@@ -1,4 +1,4 @@
-"""The placement `throughout`: a tensor stays INT8 all the way from one quantised product to the next.
+"""The placement `throughout`: a tensor stays INT8 all the way from one quantised convolution to the next.
 
 Every node on that way reads through a Q/DQ pair, and is a *link* of one of two kinds:
 
@@ -8,6 +8,7 @@ Every node on that way reads through a Q/DQ pair, and is a *link* of one of two 
 
 A kernel writes a tensor in one type, so a single floating-point reader makes a link useless, and with it the links
 before it. Starting from all possible links, the useless ones are therefore dropped until none is left.
+So are carriers whose shared scale would be too coarse for one of the tensors under it.
 """
 
 from collections.abc import Callable, Collection, Iterable
@@ -26,9 +27,12 @@ from orchestrator.graph.quantise.flow import (
     readers,
     residual_of,
 )
+from orchestrator.graph.quantise.scales import Scales
 from orchestrator.graph.values import inputs_of, name_of, op_of, precision_of
 
 CARRIERS = frozenset(["Split", "Slice", "Concat", "MaxPool", "Resize"])
+_MOST_COARSER = 4
+"""How many times wider than a tensor's own range its shared one may be. That costs it two of its eight bits."""
 _RECTIFIERS = frozenset(["Relu", "LeakyRelu", "Clip"])
 _GATES = frozenset(["Sigmoid", "HardSigmoid"])
 _POINTWISE = _RECTIFIERS | _GATES | {"HardSwish", "Mish", "PRelu", "Tanh", "Softplus", "Erf", "Gelu", "Elu"}
@@ -54,25 +58,29 @@ class Link:
 
 
 def find_links(
-    nodes: Iterable[ir.Node], products: Collection[ir.Node], is_free: Callable[[ir.Node], bool]
+    nodes: Iterable[ir.Node],
+    convs: Collection[ir.Node],
+    is_free: Callable[[ir.Node], bool],
+    scales: Scales | None = None,
 ) -> list[Link]:
-    """The links between these quantised `products`, in the graph's order. Only a node that `is_free` can be one."""
+    """The links between these quantised `convs`, in the graph's order. Only a node that `is_free` can be one.
+
+    Without `scales`, all tensors are taken to have like ranges.
+    """
     links = {node: link for node in nodes if is_free(node) and (link := _as_link(node))}
-    chains = _Chains(links, products)
-    while chains.drop_useless():
+    chains = _Chains(links, convs)
+    while chains.drop_useless() or (scales and chains.drop_coarse(scales)):
         pass
     return list(links.values())
 
 
-def scale_groups(links: Collection[Link], products: Iterable[ir.Node]) -> dict[Use, tuple[str, ...]]:
+def scale_groups(links: Collection[Link], convs: Iterable[ir.Node]) -> dict[Use, tuple[str, ...]]:
     """For each activation that is read in INT8, the tensors whose calibrated ranges its scale has to cover.
 
     Those are the ones that a node computes with. All that passes through a carrier and matters ends up in one of them.
     """
     joined = nx.utils.UnionFind()
-    uses: list[Use] = []
-    for node in products:
-        uses += [(node, index) for index, value in enumerate(inputs_of(node)[:2]) if not value.is_initializer()]
+    uses: list[Use] = [(conv, 0) for conv in convs if not inputs_of(conv)[0].is_initializer()]
     computed_with = [inputs_of(node)[index] for node, index in uses]
     for link in links:
         uses += [(link.node, index) for index in link.indices]
@@ -104,8 +112,8 @@ def _as_link(node: ir.Node) -> Link | None:
     if op == "Concat":
         has_constant = any(value.is_initializer() for value in operands)
         return None if has_constant else Link(node, tuple(range(len(operands))))
-    if op == "Resize" and node.attributes.get_string("mode", "nearest") == "cubic":
-        return None  # It overshoots its input's range.
+    if op == "Resize" and node.attributes.get_string("mode", "nearest") != "nearest":
+        return None  # Interpolation changes the range.
     if op == "MaxPool" and len(node.outputs) > 1:
         return None  # Rounding would make ties, and so change the indices.
     if op in CARRIERS | AVERAGING or (op == "ReduceMean" and len(operands[0].shape or ()) > 3):
@@ -126,9 +134,9 @@ def _is_sum_or_gating(node: ir.Node) -> bool:
 class _Chains:
     """Judges each link by those that are left."""
 
-    def __init__(self, links: dict[ir.Node, Link], products: Collection[ir.Node]) -> None:
+    def __init__(self, links: dict[ir.Node, Link], convs: Collection[ir.Node]) -> None:
         self._links = links
-        self._products = products
+        self._convs = convs
 
     def drop_useless(self) -> bool:
         """One pass over the links, from the last. Returns whether it dropped any."""
@@ -138,6 +146,15 @@ class _Chains:
                 del self._links[link.node]
         return len(self._links) < count
 
+    def drop_coarse(self, scales: Scales) -> bool:
+        """Drop the carriers that join tensors of very different ranges. Returns whether there were any."""
+        groups, count = scale_groups(self._links.values(), self._convs), len(self._links)
+        for carrier in [link.node for link in self._links.values() if link.carries]:
+            ranges = [scales.tensors[name].int8 for name in groups[carrier, 0]]
+            if max(ranges) > _MOST_COARSER * min(ranges):
+                del self._links[carrier]
+        return len(self._links) < count
+
     def _is_useful(self, link: Link) -> bool:
         if link.carries:
             results = [value for value in link.node.outputs if value.uses() or value.is_graph_output()]
@@ -145,7 +162,7 @@ class _Chains:
         if not all(map(self._arrives_in_int8, link.operands)):
             return False
         if link.conv is not None:
-            return link.conv in self._products
+            return link.conv in self._convs
         return self._is_read_in_int8(_behind_rectifier(link.node.outputs[0]))
 
     def _is_read_in_int8(self, value: ir.Value) -> bool:
@@ -154,7 +171,7 @@ class _Chains:
         return bool(uses) and not value.is_graph_output() and all(self._has_pair(*use) for use in uses)
 
     def _has_pair(self, node: ir.Node, index: int) -> bool:
-        if node in self._products:
+        if node in self._convs:
             return index < 2
         return node in self._links and index in self._links[node].indices
 
@@ -163,14 +180,14 @@ class _Chains:
         source = before_reshaping(value)
         if not self._is_read_in_int8(source):
             return False
-        return any(node in self._products for node, _ in readers(source)) or self._is_written_in_int8(source)
+        return any(node in self._convs for node, _ in readers(source)) or self._is_written_in_int8(source)
 
     def _is_written_in_int8(self, value: ir.Value) -> bool:
-        """Whether only pointwise nodes lie between this tensor and quantised products or links."""
+        """Whether only pointwise nodes lie between this tensor and quantised convolutions or links."""
         pending, seen = [value], {value}
         while pending:
             node = pending.pop().producer()
-            if node in self._products or node in self._links:
+            if node in self._convs or node in self._links:
                 continue
             if node is None or op_of(node) not in _FUSED_BEHIND:
                 return False

@@ -18,6 +18,7 @@ from orchestrator.graph.emulation.kernels import to_tf32
 from orchestrator.graph.emulation.probes import Glimpse
 from orchestrator.graph.ops import SHAPE_READERS
 from orchestrator.graph.plan import QUANTISED, Plan
+from orchestrator.graph.quantise.scales import Scales
 from orchestrator.graph.quantise.sites import find_sites, product_behind_pair
 from orchestrator.graph.signature import moves_only
 from orchestrator.graph.values import DTYPES, inputs_of, name_of, op_of, precision_of
@@ -36,19 +37,21 @@ _Edge = tuple[ir.Node | None, ir.Node | None]
 """A producer and a reader."""
 
 
-def trace_blame(units: Units, plan: Plan, seen: Observation, weights: Mapping[str, float]) -> Blame:
+def trace_blame(
+    units: Units, plan: Plan, scales: Scales | None, seen: Observation, weights: Mapping[str, float]
+) -> Blame:
     """The causes of the error that was seen under `plan`. `weights` says how much each output counts."""
     with np.errstate(all="ignore"):
-        return _Backtrace(units, plan, seen).run(weights)
+        return _Backtrace(units, plan, scales, seen).run(weights)
 
 
 class _Backtrace:
-    def __init__(self, units: Units, plan: Plan, seen: Observation) -> None:
+    def __init__(self, units: Units, plan: Plan, scales: Scales | None, seen: Observation) -> None:
         self._units = units
         self._planner = units.planner
         self._plan = plan
         self._seen = seen
-        self._paired = {(node, node.inputs[index]) for node, index in find_sites(units.planner.model, plan)}
+        self._paired = {(node, node.inputs[index]) for node, index in find_sites(units.planner.model, plan, scales)}
         """The nodes that read through a Q/DQ pair, each with the tensor."""
         self._owed: dict[ir.Value, _Debts] = defaultdict(lambda: defaultdict(float))
         """The blame that has reached a tensor, and is not yet split."""

@@ -72,7 +72,8 @@ class Tracer:
         else:
             comparison = self._samples.mark([index], [outputs])
         seen = Observation(exact, emulated, read_as, tf32, mask_nodes(units))
-        return Traced(comparison=comparison, blame=trace_blame(units, plan, seen, self._output_weights(comparison)))
+        blame = trace_blame(units, plan, self.space.scales, seen, self._output_weights(comparison))
+        return Traced(comparison=comparison, blame=blame)
 
     def _emulated(self, typed: ir.Model, prediction: Prediction | None) -> ir.Model:
         if prediction is None:

@@ -67,7 +67,8 @@ class PlacementKnob(PlainKnob):
             return set()
         model = self._space.units.planner.model
         other = plan.quantised_as(_placed(placement, candidate).quantisation)
-        return {node for (node, _), _ in find_sites(model, other).items() ^ find_sites(model, plan).items()}
+        before, after = (find_sites(model, each, self._space.scales) for each in (plan, other))
+        return {node for (node, _), _ in before.items() ^ after.items()}
 
 
 class UnquantiseKnob(PlainKnob):

@@ -50,13 +50,13 @@ def test_a_warm_run_imports_nothing_slow_nor_the_work(tmp_path):
 def test_the_key_covers_what_shapes_the_result_and_no_more(tmp_path):
     base = task(params={"a": 1, "b": {"c": 2}}, files={"model": Input(tmp_path, "1")})
     same = [
+        {"stage": "plan"},
         {"hints": {"timeout": 1}},
         {"params": named(b={"c": 2}, a=1)},
         {"aids": {"x": Input(None, "2")}},
         {"files": {"model": Input(None, "1")}},
     ]
     other = [
-        {"stage": "plan"},
         {"work": "tests.execution.works:echo"},
         {"params": named(a=1, b={"c": 3})},
         {"files": {"model": Input(tmp_path, "2")}},

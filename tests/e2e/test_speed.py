@@ -61,12 +61,15 @@ def test_the_fp16_rivals_engine_also_serves_the_reports_comparison(tmp_path, mon
     assert sum(list(allowed) == ["fp16"] for allowed in builds) == 1
 
 
-@pytest.mark.parametrize(("default", "warned"), [("as-is", True), ("fp16", False)])
-def test_an_engine_that_is_its_own_reference_gets_a_warning(tmp_path, monkeypatch, default, warned):
+@pytest.mark.parametrize(("default", "verdict"), [("as-is", "unverified"), ("fp16", "pass")])
+def test_an_engine_that_is_its_own_reference_does_not_pass(tmp_path, monkeypatch, default, verdict):
     for name, value in stand_in_gpu().items():
         monkeypatch.setenv(name, value)
-    project = Project(tmp_path, precision={"default": default}, reference={"engine": "fp32"})
-    assert bool(finding(project.run(), "reference-as-candidate")) == warned
+    gates = {"outputs": {"y": {"max_abs": 1}}}
+    project = Project(tmp_path, precision={"default": default}, reference={"engine": "fp32"}, acceptance=gates)
+    found = project.run()
+    assert found["verdict"] == verdict
+    assert bool(finding(found, "reference-as-candidate")) == (found["exit_code"] == 4) == (verdict == "unverified")
 
 
 def test_fp16_is_delivered_where_it_beats_int8_and_tensorrts_own_calibration(tmp_path, monkeypatch):

@@ -155,6 +155,7 @@ def _on_engine(context: Context, graph: Graph, stage: str, runner: Builder, meas
         message = "The engine is the FP32 engine that `reference.engine` names, so its error of zero shows nothing."
         fix = "Remove `reference.engine`, to compare with ONNX Runtime."
         measured.findings.append(Finding(code="reference-as-candidate", message=message, fix=fix))
+        measured.gaps.append("reference")
     if probes := context.part.feeds.probes:
         at_corners = context.part.engines.run(engine, probes, _STAGE, "probes")
         expected = _probe_reference(context, probes, measured)

@@ -61,8 +61,9 @@ def results(rows):
 
 def builders(cluster, index):
     found = []
-    with suppress(psutil.NoSuchProcess):
-        found = [process for process in cluster.processes(index) if process.cmdline()[-1:] == ["build"]]
+    for process in cluster.processes(index):
+        with suppress(psutil.NoSuchProcess):  # One that ends meanwhile must not hide the others.
+            found += [process] if process.cmdline()[-1:] == ["build"] else []
     return found
 
 
@@ -133,8 +134,8 @@ def test_a_node_with_other_code_is_refused(build, monkeypatch):
         build()
 
 
-def kill_workers(cluster, nodes, killed, text):
-    for index in nodes if text.startswith("loading") else []:
+def kill_workers(cluster, nodes, killed, _text):
+    for index in nodes:
         for builder in builders(cluster, index):
             with suppress(psutil.NoSuchProcess):
                 builder.suspend()

@@ -26,6 +26,8 @@ _SAVINGS = {
     "fold_residual": 0.3,
     "split_conv": 0.3,
     "stem_conv": 0.0,  # It loses to the kernel for first layers.
+    "pixel_conv_matmul": 0.0,  # It is as fast as the Conv, and no faster.
+    "pixel_conv_sum": 0.0,  # It made an EfficientNet a tenth slower.
     "gelu_tanh": 0.0,  # Its Clip ends a fused region, and without that it is no faster.
     "lean_attention": 0.0,  # Attention is not fused, and keeps all of its kernels.
     "spell_layernorm": 0.0,  # 8.5 has no other form.

@@ -226,12 +226,14 @@ class Search:
         if rival := self._rivals.faster_than(fastest.candidate):
             fastest = self._speed.run(rival, self._goal)
         over_own_route = self._rivals.gain_over_own_route(fastest.candidate)
+        # A build takes minutes where TensorRT has its own route, and the report's speed-up is over that.
+        over_plain = self._speed.gain_over_plain(fastest.candidate, may_build=over_own_route is None)
         against_fp32 = self._against_fp32(fastest.candidate)
         found = self._result(self._engines.outcomes[fastest.candidate], aimed_at_engines=aimed_at_engines)
         return replace(
             found,
             gains=fastest.gains,
-            speedup=fastest.speedup,
+            speedup=over_plain,
             own_route_speedup=over_own_route,
             findings=found.findings + against_fp32,
         )

@@ -113,6 +113,17 @@ def test_the_faster_rival_is_the_last_resort_where_no_int8_plan_passes(tmp_path,
     assert not found.best.candidate.raised
 
 
+@pytest.mark.parametrize(("weak", "speedups"), [(True, (None, 3)), (False, (0.5, None))])
+def test_a_plain_plan_that_misses_is_built_only_where_the_speed_up_has_no_other_baseline(tmp_path, weak, speedups):
+    def explicit_misses(one):
+        return 0.5 if one.quantisation.mode != "explicit" or one.raised.keys() >= PRODUCTS else 3
+
+    ms = by_mode(implicit=6)
+    found, script = search(tmp_path, ms, weak=weak, emulated=explicit_misses, blamed=False, slow_builds=True)
+    assert (found.speedup, found.own_route_speedup) == speedups
+    assert (Candidate() in script.built) != weak
+
+
 def test_plain_fp16_is_tried_though_the_search_for_int8_ended_in_fp32(tmp_path):
     def only_fp32_is_predicted_to_pass(one):
         return 0.5 if all(name in one.raised and one.raised[name].precision == "fp32" for name in PRODUCTS) else 3

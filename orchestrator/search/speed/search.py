@@ -25,8 +25,6 @@ class Fastest:
     candidate: Candidate
     gains: dict[str, float] = field(default_factory=dict)
     """For each change, the time without it over the time with it. Left out where no such pair passed."""
-    speedup: float | None = None
-    """Over the plain plan. None if this is the plain plan, or if that has no engine."""
 
 
 class SpeedSearch:
@@ -87,7 +85,15 @@ class SpeedSearch:
         for narrow in narrowings:
             if self._misses(best.candidate, goal):
                 best = self._settle(best, narrow(best.candidate))
-        return self._with_speedup(self._with_decided_gains(best))
+        return self._with_decided_gains(best)
+
+    def gain_over_plain(self, best: Candidate, *, may_build: bool) -> float | None:
+        """The plain plan's time over that of `best`. None if this is the plain plan, or if that has no engine."""
+        if best == self._plain:
+            return None
+        if may_build:
+            self._engines.build([self._plain], optional=True)
+        return self._time_beside_plain([best]).gain(best, self._plain) if self._engines.ran(self._plain) else None
 
     def _improve(self, best: Fastest, offers: Sequence[Offer]) -> Fastest:
         """Try the offers on top of `best`, in batches of as many as the budget can judge at once."""
@@ -207,14 +213,6 @@ class SpeedSearch:
         in_use = {name for knob in self._knobs for name in knob.in_use(best.candidate)}
         kept = {name: gain for name, gain in self._decided_gains.items() if name in in_use}
         return replace(best, gains=kept | best.gains)
-
-    def _with_speedup(self, best: Fastest) -> Fastest:
-        if best.candidate == self._plain:
-            return best
-        self._engines.build([self._plain], optional=True)
-        if not self._engines.ran(self._plain):
-            return best
-        return replace(best, speedup=self._time_beside_plain([best.candidate]).gain(best.candidate, self._plain))
 
     def _time_beside_plain(self, rivals: list[Candidate]) -> Timings:
         """The plain engine joins in if it has run, so that the speed-up over it needs no timing of its own."""

@@ -73,7 +73,8 @@ class Subject:
         row["error"] = self.error(ours, "ours")
         row["flag_ms"], row["ms"] = self.times([flag, ours])
         chosen = [f"{count} {precision}" for precision, count in plan["heavy_nodes"].items()]
-        chosen += [str(value) for value in (plan["quantisation"] or {}).values() if isinstance(value, str)]
+        if (quantisation := plan["quantisation"]) and quantisation["mode"] != "none":
+            chosen.append(quantisation["placement"] if quantisation["mode"] == "explicit" else "implicit")
         row["plan"] = ", ".join([*chosen, *plan["rewrites"]])
         return row
 

@@ -143,6 +143,7 @@ def test_a_bad_cache_is_explained(content, cause, tmp_path):
     assert "bad.cache" in caught.value.message and caught.value.fix
 
 
-def test_scales_import_nothing_slow():
-    code = "import sys, orchestrator.graph.quantise.scales; sys.exit('numpy' in sys.modules)"
+@pytest.mark.parametrize(("module", "slow"), [("quantise.scales", "numpy"), ("reference", "networkx")])
+def test_a_module_imports_no_slow_library_that_it_does_without(module, slow):
+    code = f"import sys, orchestrator.graph.{module}; sys.exit('{slow}' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -14,7 +14,6 @@ So are carriers whose shared scale would be too coarse for one of the tensors un
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 
-import networkx as nx
 import onnx_ir as ir
 
 from orchestrator.graph.quantise.flow import (
@@ -79,7 +78,9 @@ def scale_groups(links: Collection[Link], convs: Iterable[ir.Node]) -> dict[Use,
 
     Those are the ones that a node computes with. All that passes through a carrier and matters ends up in one of them.
     """
-    joined = nx.utils.UnionFind()
+    from networkx.utils import UnionFind  # Slow to import, and running a model does not need it.
+
+    joined = UnionFind()
     uses: list[Use] = [(conv, 0) for conv in convs if not inputs_of(conv)[0].is_initializer()]
     computed_with = [inputs_of(node)[index] for node, index in uses]
     for link in links:

@@ -42,6 +42,8 @@ REWRITES = RewriteSavings(
     measured_on=_H200,
     usual={
         "fold_scale_shift": 0.5,
+        "overlay_convs": 0.3,
+        "join_convs": 0.3,
         "patch_conv": 0.5,
         "patch_deconv": 0.5,
         "stem_conv": 0.5,

@@ -342,3 +342,27 @@ def mean_of_bins(g):
         g.add("shares = Transpose<perm = [0, 3, 2, 1]>(there)")
     g.conv("shares", "y", [1, bins, 1, 1])
     return 4
+
+
+def overlay_convs(g):
+    """It starts from bounded values, for the reason in the rewrite's file."""
+    groups, strides = g.rng.randint(1, 2), some(g.rng, (1, 2), (1, 2))
+    inner, margins, pads = some(g.rng, (1, 2), (1, 2)), some(g.rng, *[(0, 1)] * 4), some(g.rng, *[(0, 1)] * 4)
+    outer = [size + margins[axis] + margins[axis + 2] for axis, size in enumerate(inner)]
+    g.add(f"t = Tanh({g.image(2 * groups, *outer)})")
+    g.conv(
+        "t", "a", [4, 2, *outer], group=groups, strides=strides, pads=list(map(sum, zip(pads, margins, strict=True)))
+    )
+    g.conv("t", "b", [4, 2, *inner], group=groups, strides=strides, pads=pads)
+    g.add(f"y = Add({', '.join(g.rng.sample('ab', 2))})")
+    return 4
+
+
+def join_convs(g):
+    first, second, outputs, *strides = some(g.rng, (1, 4), (1, 4), (1, 4), (1, 3), (1, 3))
+    larger = [size * stride - g.rng.randrange(stride) for size, stride in zip((3, 4), strides, strict=True)]
+    g.conv(g.input("x", g.batch, second, *larger), "c", [first, second, 3, 3], pads=[1] * 4, strides=strides)
+    g.conv("c", "a", [outputs, first, 1, 1])
+    g.conv("x", "b", [outputs, second, 1, 1], strides=strides)
+    g.add(f"y = Add({', '.join(g.rng.sample('ab', 2))})")
+    return 4

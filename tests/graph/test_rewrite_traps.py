@@ -37,6 +37,18 @@ def split_after(activation, cut="a, b = Split<axis = 1>(whole, halves)"):
 
 
 TRAPS = {
+    "summed Convs of which one is broadcast": """(float[n,3,4,4] x, float[2,3,1,1] w) => (float[?,?,?,?] y) {
+        p = GlobalMaxPool(x)  a = Conv(x, w)  b = Conv(p, w)  y = Add(a, b) }""",
+    "summed Convs whose windows are shifted": """(float[n,3,4,4] x, float[2,3,2,2] w, float[2,3,1,1] wc)
+        => (float[?,?,?,?] y) { a = Conv<pads = [2, 2, 0, 0]>(x, w)  b = Conv<pads = [0, 0, 1, 1]>(x, wc)
+        y = Add(a, b) }""",
+    "summed Convs of which one is dilated": """(float[n,3,4,4] x, float[2,3,3,3] w) => (float[?,?,?,?] y) {
+        a = Conv<pads = [2, 2, 2, 2], dilations = [2, 2]>(x, w)  b = Conv<pads = [1, 1, 1, 1]>(x, w)
+        y = Add(a, b) }""",
+    "three summed Convs": """(float[n,3,4,4] x, float[2,3,1,1] w, float[2,3,1,1] wc) => (float[?,?,?,?] y) {
+        t = Tanh(x)  a = Conv(x, w)  b = Conv(x, wc)  c = Conv(t, w)  s = Add(a, b)  y = Add(s, c) }""",
+    "a Conv that is added to itself": """(float[n,3,4,4] x, float[2,3,1,1] w) => (float[?,?,?,?] y) {
+        a = Conv(x, w)  y = Add(a, a) }""",
     "a Split behind a factor for each channel": split_after("whole = Mul(c, wc)"),
     "a Split behind a Softmax of all channels": split_after("whole = Softmax<axis = 1>(c)"),
     "a Split of the rows": split_after("whole = Relu(c)", "a, b = Split<axis = 2>(whole, halves)"),

@@ -32,6 +32,7 @@ from orchestrator.graph.rewrites import (
     spell_layernorm,
     split_conv,
     stem_conv,
+    summed_convs,
     unroll_matmul,
     whole_regions,
 )
@@ -42,6 +43,8 @@ from orchestrator.graph.target import ANY_TARGET, Target
 
 _IN_ORDER: list[Rewrite] = [
     fold_scale_shift.FoldScaleShift(),
+    summed_convs.OverlayConvs(),
+    summed_convs.JoinConvs(),
     patch_conv.PatchConv(),
     patch_deconv.PatchDeconv(),
     stem_conv.StemConv(),

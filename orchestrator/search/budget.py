@@ -60,9 +60,13 @@ class Budget:
         self.builds_left = max(self.builds_left - self._reserve, min(self.builds_left, 1))
         self._reserve = 0
 
-    def out_of_time(self, share: float = 1.0) -> bool:
+    def has_used(self, share: float) -> bool:
         """Whether this share of the time has passed."""
-        late = self._clock() - self._started >= share * self._seconds
+        return self._clock() - self._started >= share * self._seconds
+
+    def out_of_time(self, share: float = 1.0) -> bool:
+        """The same, for work that is then refused."""
+        late = self.has_used(share)
         if late:
             self.cut_short.add("max_seconds")
         return late

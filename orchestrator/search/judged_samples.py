@@ -15,6 +15,7 @@ from orchestrator.recipe.acceptance import OutputGate
 from orchestrator.recipe.detections import Detections
 from orchestrator.samples.steps import Roller
 from orchestrator.samples.store import Tensors, read_tensors, sample_path
+from orchestrator.search.score_curve import Point, ScoreCurve
 
 Model = Callable[[Tensors], Tensors]
 
@@ -37,8 +38,8 @@ class JudgedSamples:
     probes: "JudgedSamples | None" = None
     """Samples that were cropped or tiled to the corners of the profiles."""
     detections: Detections | None = None
-    _ratio_per_error: dict[str, float] = field(default_factory=dict)
-    """For each dataset gate, its error ratio over the relative error of the hardest sample, as last seen."""
+    _curves: dict[str, ScoreCurve] = field(default_factory=dict)
+    """By dataset gate."""
 
     @property
     def all_labels(self) -> list[str]:
@@ -50,9 +51,14 @@ class JudgedSamples:
         """Whether the samples are the steps of a stateful model."""
         return bool(Roller(self.samples, dict).links)
 
+    @property
+    def score_has_missed(self) -> bool:
+        """Whether any plan has missed a dataset gate."""
+        return any(curve.last_miss for curve in self._curves.values())
+
     def apart(self) -> "JudgedSamples":
         """A copy that shares no state with this one, for another thread."""
-        return replace(self, _ratio_per_error={})
+        return replace(self, _curves={})
 
     def feed(self, index: int) -> Tensors:
         owner, own_index = self._locate(index)
@@ -76,8 +82,8 @@ class JudgedSamples:
     def ratio(self, comparison: Comparison) -> float:
         """The worst error over its threshold, so that 1 just passes.
 
-        A comparison on a few samples has no dataset scores. Those are then estimated from the relative error, at the
-        rate of the last whole comparison that missed, or else of the first.
+        A comparison on a few samples has no dataset scores. Those are then estimated from the relative error, and
+        from the whole comparisons so far.
         """
         per_sample = comparison.model_copy(update={"dataset": []})
         ratios = [error_ratio(judged_checks(self.gates, per_sample))]
@@ -85,11 +91,10 @@ class JudgedSamples:
         for score in comparison.dataset:
             ratio = loss_ratio(score, cautious=self.cautious)
             ratios.append(ratio)
-            is_finite = 0 < error < math.inf and ratio < math.inf
-            if is_finite and (ratio > 1 or score.name not in self._ratio_per_error):
-                self._ratio_per_error[score.name] = ratio / error
+            if 0 < error < math.inf and ratio < math.inf:
+                self._curves.setdefault(score.name, ScoreCurve()).add(Point(error, ratio))
         if not comparison.dataset:
-            ratios += [rate * error for rate in self._ratio_per_error.values() if rate]
+            ratios += [curve.ratio_at(error) for curve in self._curves.values()]
         return max(ratios)
 
     def spread(self, comparison: Comparison) -> float:

@@ -73,13 +73,15 @@ class Script:
         return self.search_in(space_of(parse(model, opset=20), folder), **options)
 
     def search_in(self, space, seconds=1000, builds=16, last=None, rewrites=(UNROLL, BARRIER), **aims):
-        samples = JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
         self.budget, goal = Budget(seconds, builds, lambda: self.now), Goal(**aims)
-        emulated = EmulatedSearch(space, samples, self, self.budget, silent, Margin(self.held_out))
+        emulated = EmulatedSearch(space, self.samples(), self, self.budget, silent, Margin(self.held_out))
         if self.worth:
             self.budget.be_thrifty(self.worth)
         self.offers = Offers(space, {}, CATALOGUE.keys() & rewrites)
         return Search(emulated, self, self.offers, Candidate(), goal, self.knobs).run(last)
+
+    def samples(self):
+        return JudgedSamples(Path(), Path(), ["only"], {"y": OutputGate(max_abs=1)}, Path())
 
     def emulate(self, one, predicts):
         self.now += self.emulation_seconds
@@ -91,7 +93,7 @@ class Script:
     def trace(self, one, index, predicts):
         left = {node: share for node, share in SHARES.items() if self.blamed and node not in one.raised}
         links = [Link(source=n, reader=None, share=share / sum(left.values()), elements=0) for n, share in left.items()]
-        return Traced(comparison=self.emulate(one, predicts=predicts), blame=Blame(links=links))
+        return Traced(comparison=self.screen(one, [index], predicts), blame=Blame(links=links))
 
     def side_by_side(self, *jobs):
         for job in jobs:

@@ -33,6 +33,8 @@ _FIRST_ALLOWANCE = 0.02
 """The share of the whole model's cost in FP32 that the first raise may add. It doubles with every raise."""
 _REAL_PROGRESS = 0.9
 """A raise that leaves more than this share of the error is not worth a pass of its own."""
+_SCORING_SHARE = 0.5
+"""The share of emulation's time during which every raise is scored on all samples."""
 
 _PRUNING_FLOPS = 1e12
 """How much computing the screenings of all pruning may take, within `_FEWEST_` and `_MOST_SCREENINGS`."""
@@ -176,7 +178,7 @@ class EmulatedSearch:
         return modest if is_far_dearer or not self.margin.holds(last) else last
 
     def _raise_until(self, candidate: Candidate, aim_share: float) -> Outcome:
-        """Trace and raise in turns, until the error is within that share of the aim. Returns the last trace."""
+        """Trace and raise in turns, until the error is within that share of the aim. Returns the last outcome."""
         allowance = _FIRST_ALLOWANCE
         for _ in range(_MOST_RAISES):
             outcome, blame = self._trace(candidate, predicts=self.predicts)
@@ -187,6 +189,12 @@ class EmulatedSearch:
             if raised == candidate:
                 break
             candidate, allowance = raised, 2 * allowance
+            # Most of an output may not count for its score, as a detector's empty cells do not. So the traced error
+            # can stay high long after the score is mended.
+            if self.samples.score_has_missed and not self.budget.has_used(_SCORING_SHARE * self.time_share):
+                scored = self.check(candidate.named("by sensitivity"))
+                if scored.ratio <= aim_share * self.aim(scored):
+                    return scored
         return outcome
 
     def _raise_once(self, candidate: Candidate, blame: Blame, factor: float, allowance: float) -> Candidate:

@@ -52,9 +52,9 @@ class JudgedSamples:
         return bool(Roller(self.samples, dict).links)
 
     @property
-    def score_has_missed(self) -> bool:
-        """Whether any plan has missed a dataset gate."""
-        return any(curve.last_miss for curve in self._curves.values())
+    def score_is_missed(self) -> bool:
+        """Whether the last comparison on all samples missed a dataset gate."""
+        return any(curve.is_missed for curve in self._curves.values())
 
     def apart(self) -> "JudgedSamples":
         """A copy that shares no state with this one, for another thread."""

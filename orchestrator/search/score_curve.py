@@ -23,9 +23,12 @@ class ScoreCurve:
 
     last_miss: Point | None = None
     passes: list[Point] = field(default_factory=list)
+    is_missed: bool = False
+    """By the plan that was scored last."""
 
     def add(self, point: Point) -> None:
-        if point.ratio > 1:
+        self.is_missed = point.ratio > 1
+        if self.is_missed:
             self.last_miss = point
         else:
             self.passes.append(point)

@@ -74,3 +74,18 @@ def test_between_scored_plans_a_loss_that_outgrows_the_error_is_never_understate
         assert curve.ratio_at(error) == pytest.approx(error**power)
     for error in (rng.uniform(0, missing) for _ in range(20)):
         assert error**power <= curve.ratio_at(error) < missing**power * error / missing
+
+
+@pytest.mark.parametrize("seconds", [0, 220, 400])
+def test_a_plan_that_met_the_score_is_not_lost_to_pruning(tmp_path, seconds):
+    script, best = search(tmp_path, loss=lambda one: 0.1 if "node_a" in one.raised else 2.2, emulation_seconds=seconds)
+    assert script.scored[1:3] == [{"node_c", "node_a"}, {"node_c"}]
+    assert (set(best.candidate.raised), best.ratio) == ({"node_c", "node_a"}, 0.1)
+
+
+def test_a_score_counts_as_missed_only_until_a_plan_meets_it():
+    curve = ScoreCurve()
+    curve.add(Point(0.1, 3))
+    assert curve.is_missed
+    curve.add(Point(0.05, 0.9))
+    assert not curve.is_missed

@@ -85,7 +85,7 @@ class CachedBench:
             for run, (samples, reference) in zip(runs, sets, strict=True)
         ]
         on_real_samples, comparison = runs[0].result, self._case.compare([each[0] for each in calls])
-        ratio, varies = self._case.samples.ratio, any(len(each) > 1 for each in calls)
+        ratio, varies = self._case.samples.apart().ratio, any(len(each) > 1 for each in calls)
         if varies and ratio(self._case.compare([each[-1] for each in calls])) <= 1 < ratio(comparison):
             self._note_unsteady(candidate, [finding for run in runs for finding in run.result.findings])
         return EngineRun(

@@ -75,6 +75,8 @@ class EmulatedSearch:
         self.outcomes: list[Outcome] = []
         """Of every plan that was checked, screened or traced."""
         self._misses: dict[Candidate, Outcome] = {}
+        self._scored: dict[Candidate, Outcome] = {}
+        """The raises that were checked, for the sake of a dataset gate."""
         self._hard_samples: list[int] = []
         """The hardest comes last."""
         self._spread = 1.0
@@ -118,6 +120,7 @@ class EmulatedSearch:
         self.predicts = False
         self.margin.floor = 0.0
         self._misses.clear()
+        self._scored.clear()
         self.outcomes.clear()
 
     def solve(self, start: Candidate, *, confirm: bool = True) -> Outcome:
@@ -138,6 +141,8 @@ class EmulatedSearch:
             candidate = pruned.candidate
             is_stuck = checked is not None and checked.passed and checked.candidate == candidate
             checked = self.check(candidate.named("the result"))
+            if not self.suffices(checked) and (scored := self._scored.get(raised.candidate)) and self.suffices(scored):
+                return scored  # Pruning went by an estimate of the score, which has proved wrong.
             if self.suffices(checked) or is_stuck or self._out_of_time():
                 return self._unless_far_dearer(checked, modest)
             if modest is None and self.margin.holds(checked):
@@ -182,6 +187,7 @@ class EmulatedSearch:
         allowance = _FIRST_ALLOWANCE
         for _ in range(_MOST_RAISES):
             outcome, blame = self._trace(candidate, predicts=self.predicts)
+            outcome = self._scored.get(candidate, outcome)
             aim = aim_share * self.aim(outcome)
             if outcome.ratio <= aim or self._out_of_time():
                 break
@@ -191,8 +197,8 @@ class EmulatedSearch:
             candidate, allowance = raised, 2 * allowance
             # Most of an output may not count for its score, as a detector's empty cells do not. So the traced error
             # can stay high long after the score is mended.
-            if self.samples.score_has_missed and not self.budget.has_used(_SCORING_SHARE * self.time_share):
-                scored = self.check(candidate.named("by sensitivity"))
+            if self.samples.score_is_missed and not self.budget.has_used(_SCORING_SHARE * self.time_share):
+                scored = self._scored[candidate] = self.check(candidate.named("by sensitivity"))
                 if scored.ratio <= aim_share * self.aim(scored):
                     return scored
         return outcome

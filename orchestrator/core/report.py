@@ -106,6 +106,10 @@ class TensorRange(Record):
     precision: Precision
 
 
+OWN_ROUTE = "TensorRT's own flags"
+"""The label of the candidate that `trtexec --fp16` or `--best` would build."""
+
+
 class Candidate(Record):
     """A plan that the search tried."""
 

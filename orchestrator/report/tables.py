@@ -6,7 +6,7 @@ from typing import NamedTuple
 from orchestrator.core.choices import Quantisation
 from orchestrator.core.findings import listing
 from orchestrator.core.measurements import Latency
-from orchestrator.core.report import Evidence, NodeOrigin, Report
+from orchestrator.core.report import OWN_ROUTE, Evidence, NodeOrigin, Report
 from orchestrator.report.wording import EVIDENCE, MISSING, assignments, check_figures, counted, number, shorten, size
 
 Facts = list[tuple[str, str]]
@@ -177,9 +177,12 @@ def _against_plain(report: Report) -> Facts:
         return []
     is_unquantised = plan.quantisation is not None and plan.quantisation.mode == "none"
     label, speedup = "Plain quantised" if is_unquantised else f"Plain {plan.default.upper()}", plan.speedup
+    remark = ""
     if plan.own_route_speedup:
-        label, speedup = "TensorRT's own flags", plan.own_route_speedup
-    return [(label, f"this plan ran {speedup:.2f}x as fast, timed in turns by the search")] if speedup else []
+        label, speedup = OWN_ROUTE, plan.own_route_speedup
+        if any(each.label == OWN_ROUTE and not each.passed for each in report.candidates):
+            remark = "; their engine missed a limit"
+    return [(label, f"this plan ran {speedup:.2f}x as fast, timed in turns by the search{remark}")] if speedup else []
 
 
 def plan_facts(report: Report) -> Facts:

@@ -5,7 +5,7 @@ import pytest
 from rich.text import Text
 
 from orchestrator.core.findings import Finding
-from orchestrator.core.report import Candidate, Diagnosis, NodeError, PlanGroup
+from orchestrator.core.report import OWN_ROUTE, Candidate, Diagnosis, NodeError, PlanGroup
 from orchestrator.report import charts, markdown, tables, terminal, webpage, wording
 from tests.report.examples import BARE_ERROR, example
 
@@ -80,6 +80,15 @@ def test_every_form_tells_the_gain_its_source_and_the_slowest_nodes(render):
     report = example()
     shown = render(report.model_copy(update={"findings": [], "diagnosis": None}))
     assert all(text in shown for text in ("Plain FP16", "1.25x", "1.12x", "approximates", "lowest"))
+
+
+@pytest.mark.parametrize("passed", [True, False])
+def test_a_gain_over_tensorrts_own_flags_says_whether_their_engine_missed(passed):
+    route = Candidate(label=OWN_ROUTE, evidence="engine", raised_nodes=0, error_ratio=2 - passed, passed=passed)
+    report = example(candidates=[route])
+    report = report.model_copy(update={"plan": report.plan.model_copy(update={"own_route_speedup": 0.97})})
+    shown = markdown.render(report)
+    assert "0.97x as fast" in shown and ("their engine missed" in shown) != passed
 
 
 def test_the_plan_list_opens_with_what_the_search_chose():

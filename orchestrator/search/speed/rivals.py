@@ -7,6 +7,7 @@ plan in FP16. Unlike a knob's change, a rival replaces the whole result.
 from dataclasses import replace
 
 from orchestrator.core.choices import Quantisation
+from orchestrator.core.report import OWN_ROUTE
 from orchestrator.graph.plan import QUANTISED
 from orchestrator.search.candidate import Candidate
 from orchestrator.search.engines import BuiltEngines
@@ -69,7 +70,7 @@ def _own_route(space: PlanSpace, plain: Candidate) -> Candidate | None:
     policy = space.policy
     if not policy.weak or policy.default not in ("fp16", "bf16", "int8"):
         return None
-    route = plain.named("TensorRT's own flags")
+    route = plain.named(OWN_ROUTE)
     if policy.default != "int8" or policy.implicit_int8:
         return route
     # Without Q/DQ pairs, nothing holds TensorRT to an override that asks for INT8.

@@ -22,6 +22,7 @@ COSTS = rtx.COSTS.model_copy(update={"measured_on": _H100, "per_flop": 1.3e-9, "
 # Those that are not named here have not been timed, or pay as on TensorRT-RTX.
 _SAVINGS = {
     "align_keys": 0.6,
+    "unguard_softmax": 0.5,
     "whole_regions": 0.5,
     "fold_residual": 0.3,
     "split_conv": 0.3,
@@ -29,7 +30,6 @@ _SAVINGS = {
     "pixel_conv_matmul": 0.0,  # It is as fast as the Conv, and no faster.
     "pixel_conv_sum": 0.0,  # It made an EfficientNet a tenth slower.
     "gelu_tanh": 0.0,  # Its Clip ends a fused region, and without that it is no faster.
-    "lean_attention": 0.0,  # Attention is not fused, and keeps all of its kernels.
     "spell_layernorm": 0.0,  # 8.5 has no other form.
 }
 REWRITES = rtx.REWRITES.model_copy(update={"usual": rtx.REWRITES.usual | _SAVINGS})

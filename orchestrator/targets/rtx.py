@@ -60,6 +60,7 @@ REWRITES = RewriteSavings(
         "gelu_tanh": 0.25,
         "bias_free_qkv": 0.5,
         "lean_attention": 0.5,
+        "unguard_softmax": 0.0,  # It has not been timed here.
         "align_keys": 0.0,  # Its fused attention takes any number of keys.
         "align_products": 0.5,
         "fold_constants": 0.5,

@@ -203,6 +203,28 @@ def lean_attention(g):
     return 4
 
 
+def unguard_softmax(g):
+    """With a mask of either sense, for keys alone or for each query, which often hides every key."""
+    heads, width = some(g.rng, (1, 3), (1, 4))
+    tokens, wide = g.size("t", 1, 4), heads * width
+    g.input("x", g.batch, tokens, 6)
+    g.ints("heads", 0, 0, heads, width)
+    for name, order in (("q", [0, 2, 1, 3]), ("k", [0, 2, 3, 1]), ("v", [0, 2, 1, 3])):
+        g.add(f"{name}1 = MatMul(x, {g.input(f'w{name}', 6, wide)})")
+        g.add(f"{name}2 = Add({g.input(f'wb{name}', wide)}, {name}1)", f"{name}3 = Reshape({name}2, heads)")
+        g.add(f"{name} = Transpose<perm = {order}>({name}3)")
+    lead = g.rng.choice([[g.batch, 1, 1], [g.batch, 1, tokens], [1, tokens], [tokens], []])
+    g.add(f"seen = Greater({g.input('m', *lead, tokens)}, {g.number('zero', 0)})")
+    numbers = g.rng.sample(["zero", g.number("far", g.rng.choice([-30, "-inf", "-inf"]))], 2)
+    g.add(f"mask = Where(seen, {', '.join(numbers)})", "scores = MatMul(q, k)")
+    g.add(f"scaled = Mul(scores, {g.number('factor', 0.4)})", "masked = Add(scaled, mask)")
+    g.add("shares = Softmax<axis = -1>(masked)", "lost = IsNaN(shares)", "safe = Where(lost, zero, shares)")
+    g.add("mixed = MatMul(safe, v)", "moved = Transpose<perm = [0, 2, 1, 3]>(mixed)")
+    g.add(f"rows = Reshape(moved, {g.ints('joined', 0, 0, wide)})", f"out = MatMul(rows, {g.input('wo', wide, 5)})")
+    g.add(f"y = Add(out, {g.input('wbo', 5)})")
+    return 3
+
+
 def align_keys(g):
     """With any of a mask, a bias between two Reshapes, a cap on the scores, and a guard against empty rows."""
     heads, width, keys = *some(g.rng, (1, 3), (1, 5)), g.rng.choice([2, 7, 9, 21])

@@ -5,7 +5,7 @@ import onnx_ir as ir
 import pytest
 
 from orchestrator.graph.prepare.normalise import prepare
-from orchestrator.graph.rewrites.catalogue import apply_rewrites
+from orchestrator.graph.rewrites.catalogue import CATALOGUE, apply_rewrites
 from orchestrator.search.hazards import watched_tensors
 from tests.graph.rewriting import exported_results, feed_for, parse, results, space_of
 
@@ -34,6 +34,41 @@ def test_added_keys_get_no_weight_from_what_follows_the_softmax(scores, weights,
     done, model = rewritten(source, "align_keys")
     _, [result] = exported_results(ir.to_proto(model), [feed])
     assert done and (result == expected).all()
+
+
+GUARDED = CATALOGUE["unguard_softmax"].example
+
+
+def test_a_query_that_sees_no_key_gets_zeros_and_no_nan_on_the_way():
+    source = parse(GUARDED)
+    feed = feed_for(source)
+    feed["m"][:], feed["m"][1, 0, 2] = 2, 0
+    done, model = rewritten(source, "unguard_softmax")
+    _, [result] = exported_results(ir.to_proto(model), [feed])
+    assert done and "IsNaN" not in {node.op_type for node in model.graph}
+    assert np.argwhere((result == 0).all(axis=-1)).tolist() == [[1, 2]] and np.isfinite(result).all()
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        pytest.param({"x, float": "x, float[2,5,8] z, float", "(x, wq)": "(z, wq)"}, id="queries of other tokens"),
+        pytest.param({"float[2,1,5,5] m": "float[2,2,5,5] m"}, id="a mask for each head"),
+        pytest.param({"Where(lost, zero": "Where(lost, one"}, id="another filling"),
+        pytest.param({"hidden = {-inf}": "hidden = {inf}"}, id="a mask that makes NaN"),
+        pytest.param({"Add(scores, mask)": "Add(logs, mask)", "masked =": "logs = Log(scores) masked ="}, id="logs"),
+        pytest.param(
+            {"tokens = Transpose<perm = [0, 2, 1, 3]>": "tokens = Transpose<perm = [2, 0, 1, 3]>"}, id="order"
+        ),
+        pytest.param({"y = MatMul(rows, w)": "p = MatMul(rows, w) s = ReduceSum(rows) y = Add(p, s)"}, id="read twice"),
+    ],
+)
+def test_a_guard_stays_where_the_mask_does_not_tell_which_rows_it_clears(changes):
+    text = GUARDED
+    for old, new in changes.items():
+        assert old in text
+        text = text.replace(old, new)
+    assert rewritten(parse(text), "unguard_softmax")[0] == {}
 
 
 @pytest.mark.parametrize("bounds", ["none, most", "zero, given"])

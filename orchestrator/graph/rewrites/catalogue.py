@@ -33,6 +33,7 @@ from orchestrator.graph.rewrites import (
     split_conv,
     stem_conv,
     summed_convs,
+    unguard_softmax,
     unroll_matmul,
     whole_regions,
 )
@@ -61,6 +62,7 @@ _IN_ORDER: list[Rewrite] = [
     gelu_tanh.GeluTanh(),
     bias_free_qkv.BiasFreeQkv(),
     lean_attention.LeanAttention(),
+    unguard_softmax.UnguardSoftmax(),
     align_keys.AlignKeys(),
     align_products.AlignProducts(),
     fold_constants.FoldConstants(),

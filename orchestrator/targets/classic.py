@@ -24,6 +24,7 @@ _SAVINGS = {
     "align_keys": 0.6,
     "unguard_softmax": 0.5,
     "whole_regions": 0.5,
+    "lean_attention": 0.3,
     "fold_residual": 0.3,
     "split_conv": 0.3,
     "stem_conv": 0.0,  # It loses to the kernel for first layers.

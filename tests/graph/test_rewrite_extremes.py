@@ -56,6 +56,7 @@ def test_a_query_that_sees_no_key_gets_zeros_and_no_nan_on_the_way():
         pytest.param({"float[2,1,5,5] m": "float[2,2,5,5] m"}, id="a mask for each head"),
         pytest.param({"Where(lost, zero": "Where(lost, one"}, id="another filling"),
         pytest.param({"hidden = {-inf}": "hidden = {inf}"}, id="a mask that makes NaN"),
+        pytest.param({"hidden = {-inf}": "hidden = {-65504}"}, id="a mask that overflows FP16 with a score"),
         pytest.param({"Add(scores, mask)": "Add(logs, mask)", "masked =": "logs = Log(scores) masked ="}, id="logs"),
         pytest.param(
             {"tokens = Transpose<perm = [0, 2, 1, 3]>": "tokens = Transpose<perm = [2, 0, 1, 3]>"}, id="order"

@@ -1,6 +1,6 @@
 """Tensor cores load rows of 8 values, and a row of attention's scores has one value for each key.
 
-Where attention is not fused, as in TensorRT 8.5, a ViT's 197 keys therefore leave both of its products to kernels that
+TensorRT 8.5 does not fuse the attention of a ViT, whose 197 keys therefore leave both of its products to kernels that
 are three times as slow. The added keys get a score of minus infinity, and so no weight.
 """
 

@@ -1,8 +1,8 @@
 """PyTorch exports an attention that has a boolean mask with a guard behind its Softmax, which turns NaN into zero.
 
 The guard serves a query from which every key is hidden, and it keeps TensorRT 8.5 from fusing the attention. Here such
-a query is shown all keys, and its row is cleared behind the output projection, in a kernel that runs anyway. To clear
-it any earlier is as slow as the guard.
+a query is shown all keys, and its row is cleared behind the output projection, where the next kernel can take that in.
+A Where before the projection is as slow as the guard.
 
 The guard also clears the rows of a query or a key that is not finite. In self-attention, that token's value is not
 finite either, so the result is NaN with the guard or without it. Other attentions keep theirs.
@@ -16,6 +16,7 @@ import onnx_ir as ir
 
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import SHAPE_READERS
+from orchestrator.graph.precision.constants import FP16_MAX, MASK_LIMIT
 from orchestrator.graph.rewrites.layers import all_finite, only_reader, scaling, sizes, with_constant
 from orchestrator.graph.rewrites.parts import writer_for
 from orchestrator.graph.rewrites.rewrite import LEAST_OPSET, Rewrite
@@ -107,6 +108,8 @@ def _guarded(softmax: ir.Node) -> _Guarded | None:
         return None
     numbers = [scalar(value) for value in inputs_of(mask)[1:]]
     finite = [number for number in numbers if number is not None and math.isfinite(number)]
+    if any(MASK_LIMIT < abs(number) <= FP16_MAX for number in finite):
+        return None  # Only larger numbers are cut for FP16. With a score added, this one can become infinite.
     if len(finite) == 2:
         return _Guarded(addition, mask, test, guard, None)
     if not finite or -math.inf not in numbers or not _serves_all_heads(mask):

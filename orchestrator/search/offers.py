@@ -150,7 +150,7 @@ class Offers:
 
     def _lost_overrides(self, rewrite: Rewrite, site: ir.Node) -> list[str]:
         gone = [node for node in rewrite.covers(site) if node is not site or rewrite.removes_sites]
-        return [name_of(node) for node in gone if node.name in self._overridden]
+        return [name_of(node) for node in (*gone, *rewrite.renews(site)) if node.name in self._overridden]
 
     def _is_promising(self, rewrite: Rewrite, site: ir.Node) -> bool:
         if not rewrite.promising(site, self.shapes):

@@ -215,7 +215,7 @@ def unguard_softmax(g):
         g.add(f"{name} = Transpose<perm = {order}>({name}3)")
     lead = g.rng.choice([[g.batch, 1, 1], [g.batch, 1, tokens], [1, tokens], [tokens], []])
     g.add(f"seen = Greater({g.input('m', *lead, tokens)}, {g.number('zero', 0)})")
-    numbers = g.rng.sample(["zero", g.number("far", g.rng.choice([-30, "-inf", "-inf"]))], 2)
+    numbers = g.rng.sample(["zero", g.number("far", "-inf")], 2)
     g.add(f"mask = Where(seen, {', '.join(numbers)})", "scores = MatMul(q, k)")
     g.add(f"scaled = Mul(scores, {g.number('factor', 0.4)})", "masked = Add(scaled, mask)")
     g.add("shares = Softmax<axis = -1>(masked)", "lost = IsNaN(shares)", "safe = Where(lost, zero, shares)")

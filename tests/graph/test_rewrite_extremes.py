@@ -1,12 +1,15 @@
 """Rewrites at values that are not finite, or that FP16 cannot hold."""
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import pytest
 
+from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.prepare.normalise import prepare
 from orchestrator.graph.rewrites.catalogue import CATALOGUE, apply_rewrites
 from orchestrator.search.hazards import watched_tensors
+from orchestrator.search.offers import Offers
 from tests.graph.rewriting import exported_results, feed_for, parse, results, space_of
 
 NUMBERS = "<float zero = {0}, float far = {-inf}, float none = {nan}, float tiny = {1e-12}, float most = {100},"
@@ -56,7 +59,7 @@ def test_a_query_that_sees_no_key_gets_zeros_and_no_nan_on_the_way():
         pytest.param({"float[2,1,5,5] m": "float[2,2,5,5] m"}, id="a mask for each head"),
         pytest.param({"Where(lost, zero": "Where(lost, one"}, id="another filling"),
         pytest.param({"hidden = {-inf}": "hidden = {inf}"}, id="a mask that makes NaN"),
-        pytest.param({"hidden = {-inf}": "hidden = {-65504}"}, id="a mask that overflows FP16 with a score"),
+        pytest.param({"hidden = {-inf}": "hidden = {-3.4e38}"}, id="a mask that only a lower type makes infinite"),
         pytest.param({"Add(scores, mask)": "Add(logs, mask)", "masked =": "logs = Log(scores) masked ="}, id="logs"),
         pytest.param(
             {"tokens = Transpose<perm = [0, 2, 1, 3]>": "tokens = Transpose<perm = [2, 0, 1, 3]>"}, id="order"
@@ -70,6 +73,26 @@ def test_a_guard_stays_where_the_mask_does_not_tell_which_rows_it_clears(changes
         assert old in text
         text = text.replace(old, new)
     assert rewritten(parse(text), "unguard_softmax")[0] == {}
+
+
+@pytest.mark.parametrize("name", ["lean_attention", "unguard_softmax"])
+def test_a_mask_with_an_override_is_not_written_anew(tmp_path, name):
+    spread = "some = Greater(m, one)  seen = Expand(some, square)"
+    text = GUARDED.replace("seen = Greater(m, one)", spread).replace("float[2,1,5,5] m", "float[2,1,1,5] m")
+    source = parse(text.replace("int64[4] heads", "int64[2] square = {5, 5}, int64[4] heads"))
+    assert Offers(space_of(source, tmp_path / "free"), {}, [name]).sites(name)
+    offers = Offers(space_of(source, tmp_path / "held", [Selection("rule", "fp32", ["node_mask"])]), {}, [name])
+    assert not offers.sites(name) and list(offers.overrides_in_the_way(name).values()) == [["node_mask"]]
+
+
+def test_attentions_side_by_side_get_their_shared_mask_before_either_reads_it():
+    twin = """scores2 = MatMul(q, k)  masked2 = Add(scores2, mask)  shares2 = Softmax<axis = -1>(masked2)
+        lost2 = IsNaN(shares2)  safe2 = Where(lost2, zero, shares2)  mixed2 = MatMul(safe2, v)
+        tokens2 = Transpose<perm = [0, 2, 1, 3]>(mixed2)  rows2 = Reshape(tokens2, joined)  y2 = MatMul(rows2, w)"""
+    text = GUARDED.replace("shares =", f"{twin} shares =").replace("y = MatMul(rows, w)", "y1 = MatMul(rows, w)")
+    done, model = rewritten(parse(text.removesuffix("}") + "y = Add(y1, y2) }"), "unguard_softmax")
+    assert len(done["unguard_softmax"]) == 2
+    onnx.checker.check_model(ir.to_proto(model), full_check=True)
 
 
 @pytest.mark.parametrize("bounds", ["none, most", "zero, given"])

@@ -55,6 +55,10 @@ class LeanAttention(NodeRewrite):
     def covers(self, site: ir.Node) -> list[ir.Node]:
         return [site, *(maker for maker in site.predecessors() if scaling(maker))]
 
+    def renews(self, site: ir.Node) -> list[ir.Node]:
+        add = _mask_addition(site)
+        return [where] if add and _narrow_condition(add) and (where := _chosen_mask(add)) else []
+
     def enlarges(self, site: ir.Node) -> dict[str, float]:
         return {name_of(site.outputs[0]): abs(1 / _unscaled(site)[2])}
 
@@ -69,7 +73,9 @@ class LeanAttention(NodeRewrite):
                 spread = writer_for(w.editor, add)
                 rank = len(sizes(mask))
                 target = [size_of(spread, mask, axis) if axis in axes else 1 for axis in range(-rank, 0)]
+                lengths = [1] * (rank - len(sizes(condition))) + sizes(condition)
                 condition = spread.Expand(condition, vector(spread, *target))
+                condition.shape = ir.Shape(None if axis in axes else lengths[axis] for axis in range(-rank, 0))
             narrow = w.editor.node("Where", [condition, *inputs_of(where)[1:]], f"{mask.name}_narrow", mask.dtype)
             w.editor.graph.insert_before(add, narrow)
             add.replace_input_with(1, narrow.outputs[0])

@@ -66,6 +66,10 @@ class Rewrite(ABC):
         """The nodes that it replaces."""
         return [site]
 
+    def renews(self, site: ir.Node) -> list[ir.Node]:
+        """The nodes of which it writes a changed copy. That has no override, but another rewrite may still use it."""
+        return []
+
     def worth_a_build(self, sites: Sequence[ir.Node]) -> bool:
         """For one whose gain no profile can foretell."""
         return True

@@ -5,7 +5,8 @@ a query is shown all keys, and its row is cleared behind the output projection, 
 A Where before the projection is as slow as the guard.
 
 The guard also clears the rows of a query or a key that is not finite. In self-attention, that token's value is not
-finite either, so the result is NaN with the guard or without it. Other attentions keep theirs.
+finite either, so the result is NaN with the guard or without it. Other attentions keep theirs. A row that overflows
+gives NaN where the guard gave zeros, as in any attention without one.
 """
 
 import math
@@ -16,12 +17,13 @@ import onnx_ir as ir
 
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import SHAPE_READERS
-from orchestrator.graph.precision.constants import FP16_MAX, MASK_LIMIT
+from orchestrator.graph.precision.constants import MASK_LIMIT
 from orchestrator.graph.rewrites.layers import all_finite, only_reader, scaling, sizes, with_constant
 from orchestrator.graph.rewrites.parts import writer_for
 from orchestrator.graph.rewrites.rewrite import LEAST_OPSET, Rewrite
 from orchestrator.graph.tidy import remove_unused
 from orchestrator.graph.values import Editor, inputs_of, op_of, scalar
+from orchestrator.graph.writer import Writer
 
 _HEADS_AXIS = -3
 
@@ -33,13 +35,13 @@ class _Guarded(NamedTuple):
     """The Where that makes the mask of two numbers."""
     test: ir.Node
     guard: ir.Node
-    projection: ir.Node | None
-    """The product that takes the joined heads. None if the mask is finite, and so leaves no row to clear."""
+    projection: ir.Node
+    """The product that takes the joined heads."""
 
 
 class _Shown(NamedTuple):
-    mask: ir.Value
-    """The mask, in which no row hides every key."""
+    condition: ir.Value
+    """The mask's condition, by which no row hides every key."""
     rows: ir.Value
     """1 for a query that saw a key before, and 0 for the others. It has no axis for the heads."""
 
@@ -66,23 +68,27 @@ class UnguardSoftmax(Rewrite):
         found = _guarded(site)
         return [site, found.test, found.guard] if found else [site]
 
+    def renews(self, site: ir.Node) -> list[ir.Node]:
+        return [found.mask] if (found := _guarded(site)) else []
+
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
-        shown: dict[tuple[object, ...], _Shown] = {}
+        shown: dict[tuple[ir.Value, object, bool], _Shown] = {}
         for softmax in sites:
-            found = _guarded(softmax)
-            assert found is not None
-            found.guard.outputs[0].replace_all_uses_with(softmax.outputs[0])
-            if found.projection is None:
+            if (found := _guarded(softmax)) is None:  # Rewriting one site can undo the next.
                 continue
-            condition, *numbers = inputs_of(found.mask)
-            key = (condition, found.mask.outputs[0].dtype, *map(scalar, numbers))  # Layers share their mask.
+            condition, if_true, if_false = inputs_of(found.mask)
+            true_hides = scalar(if_true) == -math.inf
+            key = (condition, if_true.dtype, true_hides)  # Layers share their condition.
             if key not in shown:
-                shown[key] = _show_hidden_rows(editor, found)
-            found.addition.replace_input_with(1, shown[key].mask)
+                shown[key] = _show_hidden_rows(writer_for(editor, found.addition), condition, true_hides)
+            mask = writer_for(editor, found.mask).Where(shown[key].condition, if_true, if_false)
+            found.addition.replace_input_with(1, mask)
+            found.guard.outputs[0].replace_all_uses_with(softmax.outputs[0])
             w = writer_for(editor, found.projection)
             w.main = product = w.like(found.projection, *inputs_of(found.projection))
             w.replace_with(w.Mul(product, shown[key].rows))
+        model.graph.sort()
         remove_unused(model)
 
 
@@ -106,16 +112,16 @@ def _guarded(softmax: ir.Node) -> _Guarded | None:
     scoring, mask = (scaled[0] if (scaled := scaling(scores.producer())) else scores).producer(), added.producer()
     if scoring is None or mask is None or op_of(mask) != "Where" or not _is_self_attention(scoring, mixing):
         return None
-    numbers = [scalar(value) for value in inputs_of(mask)[1:]]
-    finite = [number for number in numbers if number is not None and math.isfinite(number)]
-    if any(MASK_LIMIT < abs(number) <= FP16_MAX for number in finite):
-        return None  # Only larger numbers are cut for FP16. With a score added, this one can become infinite.
-    if len(finite) == 2:
-        return _Guarded(addition, mask, test, guard, None)
-    if not finite or -math.inf not in numbers or not _serves_all_heads(mask):
+    if not _hides_by_infinity(mask) or not _serves_all_heads(mask):
         return None
     projection = _projection(scoring, mixing)
     return _Guarded(addition, mask, test, guard, projection) if projection else None
+
+
+def _hides_by_infinity(mask: ir.Node) -> bool:
+    """Whether one of its numbers is minus infinity, and the other too small to become infinite in any type."""
+    numbers = [scalar(value) for value in inputs_of(mask)[1:]]
+    return -math.inf in numbers and any(number is not None and abs(number) <= MASK_LIMIT for number in numbers)
 
 
 def _is_self_attention(scoring: ir.Node, mixing: ir.Node) -> bool:
@@ -186,12 +192,9 @@ def _keeps_shape(reshape: ir.Node, shape: Sequence[int | str | None]) -> bool:
     return sum(new is None or new not in same for new, *same in zip(after, before, shape, strict=True)) <= 1
 
 
-def _show_hidden_rows(editor: Editor, found: _Guarded) -> _Shown:
-    condition, if_true, if_false = inputs_of(found.mask)
-    w, true_hides = writer_for(editor, found.addition), scalar(if_true) == -math.inf
+def _show_hidden_rows(w: Writer, condition: ir.Value, true_hides: bool) -> _Shown:
     visible = w.Where(condition, w.weights(float(not true_hides)), w.weights(float(true_hides)))
     rows = w.ReduceMax(visible, [-1], keepdims=1)
     sees_some = w.Greater(rows, 0.5)
     opened = w.And(condition, sees_some) if true_hides else w.Or(condition, w.Not(sees_some))
-    mask = w.Where(opened, if_true, if_false)
-    return _Shown(mask, w.Squeeze(rows, [_HEADS_AXIS]) if len(sizes(condition)) > 2 else rows)
+    return _Shown(opened, w.Squeeze(rows, [_HEADS_AXIS]) if len(sizes(condition)) > 2 else rows)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
+from onnx import numpy_helper
 
 from orchestrator.graph.precision.selectors import Selection
 from orchestrator.graph.prepare.normalise import prepare
@@ -52,6 +53,22 @@ def test_a_query_that_sees_no_key_gets_zeros_and_no_nan_on_the_way():
     assert np.argwhere((result == 0).all(axis=-1)).tolist() == [[1, 2]] and np.isfinite(result).all()
 
 
+@pytest.mark.parametrize("overflowing", ["scores", "projection"])
+def test_what_overflows_fp16_in_a_wholly_masked_row_does_not_reach_the_result(tmp_path, overflowing):
+    source = parse(GUARDED)
+    feed = feed_for(source)
+    feed["m"][:], feed["m"][1] = 2, 0
+    feed["x"][1] = 5000
+    if overflowing == "projection":
+        for weights in source.graph.initializer:
+            if factor := {"wq": 1e-4, "wk": 1e-4, "w": 50}.get(weights.name):
+                weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights) * factor, weights.name))
+    _, [expected] = exported_results(source, [feed])
+    operators, [result] = results(space_of(source, tmp_path, default="fp16"), {"unguard_softmax": ["*"]}, [feed])
+    assert "IsNaN" not in operators and not result[1].any()
+    np.testing.assert_allclose(result, expected, atol=5e-3 * np.abs(expected).max())
+
+
 @pytest.mark.parametrize(
     "changes",
     [
@@ -83,6 +100,16 @@ def test_a_mask_with_an_override_is_not_written_anew(tmp_path, name):
     assert Offers(space_of(source, tmp_path / "free"), {}, [name]).sites(name)
     offers = Offers(space_of(source, tmp_path / "held", [Selection("rule", "fp32", ["node_mask"])]), {}, [name])
     assert not offers.sites(name) and list(offers.overrides_in_the_way(name).values()) == [["node_mask"]]
+
+
+def test_the_guard_goes_also_once_the_biases_are_in_the_matrices():
+    first = "n = LayerNormalization(x, wg)  q0 = MatMul(n, wq)  q1 = Add(q0, wb)"
+    text = GUARDED.replace("q1 = MatMul(x, wq)", first).replace("MatMul(x,", "MatMul(n,")
+    source = parse(text.replace("float[8,7] w", "float[8,7] w, float[8] wg, float[8] wb"))
+    model, chosen = prepare(ir.from_proto(source)).model, {"bias_free_qkv": ["*"], "unguard_softmax": ["*"]}
+    assert apply_rewrites(model, chosen, "prepared").keys() == chosen.keys()
+    feeds, expected = exported_results(source, [feed_for(source)])
+    np.testing.assert_allclose(list(exported_results(ir.to_proto(model), feeds))[1], expected, atol=1e-5)
 
 
 def test_attentions_side_by_side_get_their_shared_mask_before_either_reads_it():

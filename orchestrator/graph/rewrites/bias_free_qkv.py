@@ -66,6 +66,7 @@ class BiasFreeQkv(Rewrite):
                 settings = {name: each.value for name, each in norm.attributes.items()}
             parameters = (w.weights(np.full(found.shape, number)) for number in (1, _OFFSET))
             w.main = offset = w.LayerNormalization(found.source, *parameters, **settings)
+            offset.shape = norm.outputs[0].shape
             copies = {norm.outputs[0]: offset}
             for linear in _projections(norm):
                 matrix, bias = linear.parameters()
@@ -143,6 +144,7 @@ def _moved_alike(editor: Editor, value: ir.Value, copies: dict[ir.Value, ir.Valu
         assert node is not None
         moved = [_moved_alike(editor, each, copies) for each in _data(node)]
         copies[value] = writer_for(editor, node).like(node, *moved, *node.inputs[len(moved) :])
+        copies[value].shape = value.shape
     return copies[value]
 
 

@@ -5,8 +5,8 @@ a query is shown all keys, and its row is cleared behind the output projection, 
 A Where before the projection is as slow as the guard.
 
 The guard also clears the rows of a query or a key that is not finite. In self-attention, that token's value is not
-finite either, so the result is NaN with the guard or without it. Other attentions keep theirs. A row that overflows
-gives NaN where the guard gave zeros, as in any attention without one.
+finite either, so the result is NaN with the guard or without it. Other attentions keep theirs. Where the scores of a
+query that does see keys overflow, the guard gives wrong zeros, and this gives NaN.
 """
 
 import math
@@ -18,7 +18,7 @@ import onnx_ir as ir
 from orchestrator.graph.onnx_api import opset_of
 from orchestrator.graph.ops import SHAPE_READERS
 from orchestrator.graph.precision.constants import MASK_LIMIT
-from orchestrator.graph.rewrites.layers import all_finite, only_reader, scaling, sizes, with_constant
+from orchestrator.graph.rewrites.layers import Linear, all_finite, only_reader, scaling, sizes, with_constant
 from orchestrator.graph.rewrites.parts import writer_for
 from orchestrator.graph.rewrites.rewrite import LEAST_OPSET, Rewrite
 from orchestrator.graph.tidy import remove_unused
@@ -35,6 +35,8 @@ class _Guarded(NamedTuple):
     """The Where that makes the mask of two numbers."""
     test: ir.Node
     guard: ir.Node
+    tokens: ir.Value
+    """What the queries, keys and values are made of."""
     projection: ir.Node
     """The product that takes the joined heads."""
 
@@ -43,7 +45,7 @@ class _Shown(NamedTuple):
     condition: ir.Value
     """The mask's condition, by which no row hides every key."""
     rows: ir.Value
-    """1 for a query that saw a key before, and 0 for the others. It has no axis for the heads."""
+    """True for a query that saw a key before. It has no axis for the heads."""
 
 
 class UnguardSoftmax(Rewrite):
@@ -73,13 +75,13 @@ class UnguardSoftmax(Rewrite):
 
     def apply(self, model: ir.Model, sites: Sequence[ir.Node]) -> None:
         editor = Editor(model)
-        shown: dict[tuple[ir.Value, object, bool], _Shown] = {}
+        shown: dict[tuple[ir.Value, bool], _Shown] = {}
         for softmax in sites:
             if (found := _guarded(softmax)) is None:  # Rewriting one site can undo the next.
                 continue
             condition, if_true, if_false = inputs_of(found.mask)
             true_hides = scalar(if_true) == -math.inf
-            key = (condition, if_true.dtype, true_hides)  # Layers share their condition.
+            key = (condition, true_hides)  # Layers share their condition.
             if key not in shown:
                 shown[key] = _show_hidden_rows(writer_for(editor, found.addition), condition, true_hides)
             mask = writer_for(editor, found.mask).Where(shown[key].condition, if_true, if_false)
@@ -87,7 +89,7 @@ class UnguardSoftmax(Rewrite):
             found.guard.outputs[0].replace_all_uses_with(softmax.outputs[0])
             w = writer_for(editor, found.projection)
             w.main = product = w.like(found.projection, *inputs_of(found.projection))
-            w.replace_with(w.Mul(product, shown[key].rows))
+            w.replace_with(w.Where(shown[key].rows, product, _cleared_row(w, found.tokens)))
         model.graph.sort()
         remove_unused(model)
 
@@ -110,12 +112,12 @@ def _guarded(softmax: ir.Node) -> _Guarded | None:
         return None
     scores, added = inputs_of(addition)
     scoring, mask = (scaled[0] if (scaled := scaling(scores.producer())) else scores).producer(), added.producer()
-    if scoring is None or mask is None or op_of(mask) != "Where" or not _is_self_attention(scoring, mixing):
+    if scoring is None or mask is None or op_of(mask) != "Where" or not (tokens := _attended_tokens(scoring, mixing)):
         return None
     if not _hides_by_infinity(mask) or not _serves_all_heads(mask):
         return None
     projection = _projection(scoring, mixing)
-    return _Guarded(addition, mask, test, guard, projection) if projection else None
+    return _Guarded(addition, mask, test, guard, tokens, projection) if projection else None
 
 
 def _hides_by_infinity(mask: ir.Node) -> bool:
@@ -124,11 +126,15 @@ def _hides_by_infinity(mask: ir.Node) -> bool:
     return -math.inf in numbers and any(number is not None and abs(number) <= MASK_LIMIT for number in numbers)
 
 
-def _is_self_attention(scoring: ir.Node, mixing: ir.Node) -> bool:
+def _attended_tokens(scoring: ir.Node, mixing: ir.Node) -> ir.Value | None:
+    """The input of a self-attention, with a row for each query of each batch."""
     if op_of(scoring) != "MatMul":
-        return False
-    tokens = {_projected_tokens(value) for value in (*inputs_of(scoring), inputs_of(mixing)[1])}
-    return len(tokens) == 1 and None not in tokens
+        return None
+    queries, keys = inputs_of(scoring)
+    tokens, *others = map(_projected_tokens, (queries, keys, inputs_of(mixing)[1]))
+    if tokens is None or any(other is not tokens for other in others):
+        return None
+    return tokens if None not in sizes(tokens) and sizes(tokens)[:-1] == sizes(queries)[::2] else None
 
 
 def _projected_tokens(heads: ir.Value) -> ir.Value | None:
@@ -148,8 +154,7 @@ def _projected_tokens(heads: ir.Value) -> ir.Value | None:
 
 
 def _has_finite_matrix(product: ir.Node) -> bool:
-    weights = inputs_of(product)[1]
-    return weights.const_value is not None and len(sizes(weights)) == 2 and all_finite(weights)
+    return Linear.at(product) is not None and all_finite(product.inputs[1])
 
 
 def _serves_all_heads(mask: ir.Node) -> bool:
@@ -197,4 +202,12 @@ def _show_hidden_rows(w: Writer, condition: ir.Value, true_hides: bool) -> _Show
     rows = w.ReduceMax(visible, [-1], keepdims=1)
     sees_some = w.Greater(rows, 0.5)
     opened = w.And(condition, sees_some) if true_hides else w.Or(condition, w.Not(sees_some))
-    return _Shown(opened, w.Squeeze(rows, [_HEADS_AXIS]) if len(sizes(condition)) > 2 else rows)
+    return _Shown(opened, w.Greater(w.Squeeze(rows, [_HEADS_AXIS]), 0.5) if len(sizes(condition)) > 2 else sees_some)
+
+
+def _cleared_row(w: Writer, tokens: ir.Value) -> ir.Value:
+    """What weights of zero make of the values: zero, or NaN in a batch with a token that is not finite.
+
+    Each token is summed by itself first, so that the kernel that writes the tokens can do that.
+    """
+    return w.ReduceSum(w.ReduceSum(w.Mul(tokens, 0.0), [-1], keepdims=1), [-2], keepdims=1)

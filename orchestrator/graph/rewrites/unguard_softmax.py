@@ -208,6 +208,6 @@ def _show_hidden_rows(w: Writer, condition: ir.Value, true_hides: bool) -> _Show
 def _cleared_row(w: Writer, tokens: ir.Value) -> ir.Value:
     """What weights of zero make of the values: zero, or NaN in a batch with a token that is not finite.
 
-    Each token is summed by itself first, so that the kernel that writes the tokens can do that.
+    TensorRT 8.5 takes any product with zero for zero. That product comes last, so that it then drops the means too.
     """
-    return w.ReduceSum(w.ReduceSum(w.Mul(tokens, 0.0), [-1], keepdims=1), [-2], keepdims=1)
+    return w.Mul(w.ReduceMean(w.ReduceMean(tokens, [-1], keepdims=1), [-2], keepdims=1), 0.0)

@@ -24,7 +24,7 @@ _SAVINGS = {
     "align_keys": 0.6,
     "unguard_softmax": 0.5,
     "whole_regions": 0.5,
-    "lean_attention": 0.3,
+    "lean_attention": 0.3,  # On BERT it pays only together with `unguard_softmax`.
     "fold_residual": 0.3,
     "split_conv": 0.3,
     "stem_conv": 0.0,  # It loses to the kernel for first layers.
